@@ -1,0 +1,136 @@
+#include "base/lock.h"
+
+#include <linux/membarrier.h>
+#include <pthread.h>
+#include <sched.h>
+
+#include "base/clock.h"
+#include "base/sys.h"
+
+/* A withdrawal costs microseconds, so a bias must be earned by a run that saves more. */
+#define BIAS_AFTER_ENTRIES 1024
+#define SPINS_BEFORE_SLEEP 200
+#define HOLDER_NAP_NS (20 * ADV_MICROSECOND)
+
+_Thread_local struct adv_lock_holder adv_lock_self;
+_Atomic(struct adv_lock_holder *) adv_lock_bias;
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static pthread_key_t exit_key;
+static atomic_uint waiters;
+
+/* Under the mutex. */
+static bool bias_possible;
+static const struct adv_lock_holder *last_holder;
+static unsigned entries_in_a_row;
+static struct adv_fork_hook *fork_hooks;
+
+static void withdraw_bias(void)
+{
+	struct adv_lock_holder *holder = atomic_load_explicit(&adv_lock_bias, memory_order_relaxed);
+
+	if (!holder)
+		return;
+	atomic_store(&adv_lock_bias, NULL);
+	if (holder == &adv_lock_self)
+		return;
+	syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0);
+
+	const struct timespec nap = adv_timespec(HOLDER_NAP_NS);
+
+	for (unsigned spins = 0; atomic_load(&holder->inside_by_bias); spins++) {
+		if (spins < SPINS_BEFORE_SLEEP)
+			adv_cpu_relax();
+		else /* It may be waiting for this core. */
+			syscall(SYS_nanosleep, &nap, NULL);
+	}
+}
+
+static void enter(void)
+{
+	bool entered = false;
+
+	for (unsigned spins = 0; !entered && spins < SPINS_BEFORE_SLEEP; spins++) {
+		/* Queue behind sleepers: a thread that polls in a loop would starve them. */
+		if (atomic_load_explicit(&waiters, memory_order_relaxed) == 0)
+			entered = pthread_mutex_trylock(&mutex) == 0;
+		if (!entered)
+			adv_cpu_relax();
+	}
+	if (!entered) {
+		atomic_fetch_add(&waiters, 1);
+		pthread_mutex_lock(&mutex);
+		atomic_fetch_sub(&waiters, 1);
+	}
+	withdraw_bias();
+	adv_lock_self.inside_by_mutex = true;
+}
+
+static void leave(void)
+{
+	adv_lock_self.inside_by_mutex = false;
+	pthread_mutex_unlock(&mutex);
+}
+
+/* The bias points into its thread's storage, so it must end before the thread does. */
+static void at_thread_exit(void *unused)
+{
+	(void)unused;
+	enter();
+	last_holder = NULL;
+	leave();
+}
+
+static bool register_membarrier(void)
+{
+	return ADV_SYSCALL(membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0;
+}
+
+static void in_fork_child(void)
+{
+	atomic_store(&waiters, 0);
+	bias_possible = bias_possible && register_membarrier();
+	for (const struct adv_fork_hook *hook = fork_hooks; hook; hook = hook->next)
+		hook->in_child();
+	leave();
+}
+
+static void set_up(void)
+{
+	bias_possible = register_membarrier() && pthread_key_create(&exit_key, at_thread_exit) == 0;
+	pthread_atfork(enter, leave, in_fork_child);
+}
+
+void adv_lock_mutex(void)
+{
+	atomic_store_explicit(&adv_lock_self.inside_by_bias, false, memory_order_release);
+	pthread_once(&once, set_up);
+	enter();
+	if (last_holder != &adv_lock_self)
+		entries_in_a_row = 0;
+	last_holder = &adv_lock_self;
+	entries_in_a_row++;
+}
+
+void adv_unlock_mutex(void)
+{
+	if (entries_in_a_row >= BIAS_AFTER_ENTRIES && bias_possible &&
+	    pthread_setspecific(exit_key, &adv_lock_self) == 0) {
+		entries_in_a_row = 0;
+		atomic_store_explicit(&adv_lock_bias, &adv_lock_self, memory_order_release);
+	}
+	leave();
+}
+
+void adv_on_fork(struct adv_fork_hook *hook)
+{
+	struct adv_fork_hook **end = &fork_hooks;
+
+	if (hook->registered)
+		return;
+	while (*end)
+		end = &(*end)->next;
+	*end = hook;
+	hook->registered = true;
+}

@@ -1,0 +1,72 @@
+/*
+ * The device lock: one per process, over all of the device's state. It is not recursive.
+ *
+ * Most programs drive the device from one thread, and an atomic instruction would make that thread
+ * wait for its stores to the shared rings to reach the other core. So a thread that takes the lock
+ * many times in a row is given a bias, and from then on enters with plain stores. Any other thread
+ * takes the mutex, withdraws the bias, and supplies the missing barrier with membarrier(2).
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/util.h"
+
+struct adv_lock_holder {
+	atomic_bool inside_by_bias;
+	bool inside_by_mutex;
+};
+
+extern _Thread_local struct adv_lock_holder adv_lock_self;
+extern _Atomic(struct adv_lock_holder *) adv_lock_bias;
+
+void adv_lock_mutex(void);
+void adv_unlock_mutex(void);
+
+static inline void adv_lock(void)
+{
+	struct adv_lock_holder *self = &adv_lock_self;
+
+	atomic_store_explicit(&self->inside_by_bias, true, memory_order_relaxed);
+	/* Pairs with the membarrier in withdraw_bias(). */
+	atomic_signal_fence(memory_order_seq_cst);
+	if (adv_unlikely(atomic_load_explicit(&adv_lock_bias, memory_order_acquire) != self))
+		adv_lock_mutex();
+}
+
+static inline void adv_unlock(void)
+{
+	if (adv_unlikely(adv_lock_self.inside_by_mutex))
+		adv_unlock_mutex();
+	else
+		atomic_store_explicit(&adv_lock_self.inside_by_bias, false, memory_order_release);
+}
+
+static inline bool adv_lock_is_mine(void)
+{
+	return adv_lock_self.inside_by_mutex ||
+	       atomic_load_explicit(&adv_lock_self.inside_by_bias, memory_order_relaxed);
+}
+
+static inline void adv_unlock_scope(const bool *scope)
+{
+	(void)scope;
+	adv_unlock();
+}
+
+/* Holds the lock until the end of the enclosing block. */
+#define ADV_LOCKED() \
+	__attribute__((cleanup(adv_unlock_scope), unused)) const bool locked_ = (adv_lock(), true)
+
+/*
+ * The lock is held across fork(2), so the child inherits consistent state. Each hook then runs in
+ * the child, with the lock held and in the order of registration, to drop what is the parent's.
+ */
+struct adv_fork_hook {
+	void (*in_child)(void);
+	struct adv_fork_hook *next;
+	bool registered;
+};
+
+/* Lock held. Registering a hook again does nothing. */
+void adv_on_fork(struct adv_fork_hook *hook);

@@ -1,0 +1,69 @@
+#include "base/sys.h"
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <pthread.h>
+
+#include "base/util.h"
+
+void adv_sys_close(int *fd)
+{
+	if (*fd >= 0)
+		syscall(SYS_close, *fd);
+	*fd = -1;
+}
+
+void *adv_sys_mmap(void *hint, size_t size, int protection, int flags, int fd)
+{
+	long address = syscall(SYS_mmap, hint, size, protection, flags, fd, 0L);
+
+	return address == -1 ? NULL : adv_pointer(address);
+}
+
+void adv_sys_munmap(void *address, size_t size)
+{
+	if (address)
+		syscall(SYS_munmap, address, size);
+}
+
+ssize_t adv_sys_read_text(const char *path, char *text, size_t size)
+{
+	int fd = adv_sys_open(path, O_RDONLY);
+
+	text[0] = '\0';
+	if (fd < 0)
+		return fd;
+
+	ssize_t length = adv_sys_read(fd, text, size - 1);
+
+	adv_sys_close(&fd);
+	if (length > 0)
+		text[length] = '\0';
+	return length;
+}
+
+int adv_futex_wait_cancellable(_Atomic uint32_t *word, uint32_t expected)
+{
+	int type;
+
+	/* NOLINTNEXTLINE(cert-pos47-c,concurrency-*): only the system call runs in this mode. */
+	pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &type);
+	long result = ADV_SYSCALL(futex, word, FUTEX_WAIT, expected, NULL);
+
+	pthread_setcanceltype(type, NULL);
+	return result == -EINTR ? -EINTR : 0;
+}
+
+void adv_futex_wake_all(_Atomic uint32_t *word)
+{
+	syscall(SYS_futex, word, FUTEX_WAKE, INT_MAX);
+}
+
+uint64_t adv_random(void)
+{
+	uint64_t bits = 0;
+
+	while (ADV_SYSCALL(getrandom, &bits, sizeof(bits), 0) == -EINTR)
+		;
+	return bits;
+}

@@ -1,0 +1,116 @@
+#include "explain/explain.h"
+
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/settings.h"
+#include "base/sys.h"
+
+#define LINE_SIZE 640
+#define PRINTED_PER_ID 4
+
+enum when {
+	AT_ONCE,
+	ON_FAILURE,
+};
+
+static const struct {
+	const char *name;
+	enum when when;
+} ids[] = {
+#define X(enumerator, id, when) { id, when },
+	ADV_IDS(X)
+#undef X
+};
+
+static struct history {
+	atomic_uint count;
+	atomic_flag writing;
+	_Atomic pid_t pid; /* A fork child must not report its parent's history. */
+	char last[LINE_SIZE];
+} histories[ADV_COUNT(ids)];
+
+/* One write for each line, so that the lines of several processes do not mix. */
+static void print(const char *line)
+{
+	const char *path = adv_settings()->log_path;
+	int fd = path ? (int)ADV_SYSCALL(openat, AT_FDCWD, path,
+					 O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666)
+		      : -1;
+
+	adv_sys_write(fd >= 0 ? fd : STDERR_FILENO, line, strlen(line));
+	adv_sys_close(&fd);
+}
+
+static void report_at_exit(int status, void *unused)
+{
+	(void)unused;
+	for (size_t id = 0; id < ADV_COUNT(ids); id++) {
+		struct history *history = &histories[id];
+		unsigned shown = PRINTED_PER_ID;
+		char line[LINE_SIZE];
+
+		if (history->pid != getpid())
+			continue;
+		if (ids[id].when == ON_FAILURE) {
+			if (status == 0 || atomic_flag_test_and_set(&history->writing))
+				continue;
+			print(history->last);
+			shown = 1;
+		}
+		if (history->count > shown) {
+			snprintf(line, sizeof(line), "adverb: %s: %u more like this\n", ids[id].name,
+				 history->count - shown);
+			print(line);
+		}
+	}
+}
+
+/* Returns how many times this process has had the id before. */
+static unsigned count(struct history *history)
+{
+	static atomic_flag exit_hooked = ATOMIC_FLAG_INIT;
+	pid_t pid = getpid();
+
+	if (!atomic_flag_test_and_set(&exit_hooked))
+		on_exit(report_at_exit, NULL);
+	if (atomic_exchange(&history->pid, pid) != pid)
+		history->count = 0;
+	return history->count++;
+}
+
+void adv_explain(enum adv_id id, const char *format, ...)
+{
+	struct history *history = &histories[id];
+	int saved_errno = errno;
+	char line[LINE_SIZE];
+	va_list values;
+	int start = snprintf(line, sizeof(line), "adverb: %s: ", ids[id].name);
+
+	va_start(values, format);
+	vsnprintf(line + start, sizeof(line) - (size_t)start - 1, format, values);
+	va_end(values);
+	memcpy(line + strlen(line), "\n", 2);
+
+	unsigned earlier = count(history);
+
+	if (ids[id].when == AT_ONCE) {
+		if (earlier < PRINTED_PER_ID)
+			print(line);
+	} else if (!atomic_flag_test_and_set(&history->writing)) {
+		/* The last refusal is the one that the program gave up on. */
+		memcpy(history->last, line, sizeof(line));
+		atomic_flag_clear(&history->writing);
+	}
+	errno = saved_errno;
+}
+
+void adv_explain_resource(int error, const char *what)
+{
+	adv_explain(ADV_WHY_NO_RESOURCES, "cannot get %s: %s. %s", what, strerror(-error),
+		    error == -EMFILE ? "Raise the limit on open files (ulimit -n)."
+				     : "Check the process's limits and free memory.");
+}
