@@ -1,0 +1,50 @@
+cmake_minimum_required(VERSION 3.18)
+
+set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "RelWithDebInfo or Debug")
+# No NDEBUG: a test must not lose its assertions to the build type.
+set(CMAKE_C_FLAGS_RELWITHDEBINFO "-O2 -g" CACHE STRING "Flags of the default build type")
+project(adverb VERSION 0.1.0 LANGUAGES C ASM)
+
+include(cmake/Flags.cmake)
+include(cmake/Testing.cmake)
+
+# The device: one library, preloaded into programs that know nothing of it.
+file(GLOB device_sources CONFIGURE_DEPENDS
+	src/base/*.c src/explain/*.c src/memory/*.c src/device/*.c src/cm/*.c src/link/*/*.c
+	src/preload/*.c src/preload/*.S)
+set(exports ${PROJECT_SOURCE_DIR}/src/preload/exports.map)
+
+add_library(adverb-device SHARED ${device_sources})
+set_target_properties(adverb-device PROPERTIES
+	LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
+	LINK_DEPENDS ${exports})
+# _FORTIFY_SOURCE would define inline some of the libc functions that the library hooks.
+target_compile_options(adverb-device PRIVATE
+	-fvisibility=hidden -ftls-model=initial-exec -fno-plt -U_FORTIFY_SOURCE ${ADVERB_LTO})
+target_link_options(adverb-device PRIVATE
+	${ADVERB_LTO} LINKER:-z,now LINKER:-z,relro LINKER:-z,nodelete LINKER:--as-needed
+	LINKER:--version-script=${exports})
+
+# A sanitizer's runtime calls these hooks while it starts, before instrumented code can run.
+set_source_files_properties(src/preload/dlsym.c src/preload/real.c src/preload/sanitizers.c
+	PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
+
+# The command.
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+add_executable(adverb ${cli_sources} src/base/settings.c)
+set_target_properties(adverb PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+target_compile_definitions(adverb PRIVATE
+	ADV_VERSION="${PROJECT_VERSION}" ADV_SANITIZER_RUNTIME="${ADVERB_SANITIZER_RUNTIME}")
+add_dependencies(adverb adverb-device)
+
+option(ADVERB_TESTS "Build the tests, benchmarks and examples, which need more packages" OFF)
+if(ADVERB_TESTS)
+	enable_testing()
+	foreach(folder tests/support tests/unit tests/conformance tests/local tests/cm tests/guest
+		       examples tests/clients bench)
+		file(GLOB present CONFIGURE_DEPENDS ${folder}/CMakeLists.txt)
+		if(present)
+			add_subdirectory(${folder})
+		endif()
+	endforeach()
+endif()

@@ -1,0 +1,12 @@
+# What the scripts in this folder share.
+# shellcheck shell=bash disable=SC2034
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
+
+nobody=65534
+as_nobody=(setpriv --reuid="$nobody" --regid="$nobody" --clear-groups)
+
+die() {
+	printf '%s\n' "$*" >&2
+	exit 1
+}
