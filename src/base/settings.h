@@ -16,6 +16,7 @@ struct adv_settings {
 	enum adv_personality personality; /* ADVERB_AS, --as */
 	bool no_direct;			  /* ADVERB_NO_DIRECT, --no-direct */
 	bool allow_ptrace;		  /* ADVERB_ALLOW_PTRACE, --allow-ptrace */
+	bool verbose;			  /* ADVERB_VERBOSE, --verbose */
 	const char *log_path;		  /* ADVERB_LOG, --log; NULL for stderr */
 	pid_t launcher;			  /* ADVERB_LAUNCHER: the `adverb run` above us, or 0 */
 	const char *problem;		  /* Why a variable was refused, or NULL */

@@ -1,0 +1,40 @@
+#include "cli/cli.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+void adv_cli_fail(int status, const char *format, ...)
+{
+	va_list values;
+
+	va_start(values, format);
+	fputs("adverb: ", stderr);
+	vfprintf(stderr, format, values);
+	fputc('\n', stderr);
+	va_end(values);
+	exit(status);
+}
+
+char *adv_cli_format(const char *format, ...)
+{
+	va_list values;
+	char *text;
+
+	va_start(values, format);
+	int length = vasprintf(&text, format, values);
+
+	va_end(values);
+	if (length < 0)
+		adv_cli_fail(ADV_EXIT_FAILED, "out of memory.");
+	return text;
+}
+
+int adv_cli_answer(const char *text)
+{
+	if (fputs(text, stdout) == EOF || fflush(stdout) == EOF)
+		adv_cli_fail(ADV_EXIT_FAILED, "cannot write to stdout: %s.", strerror(errno));
+	return EXIT_SUCCESS;
+}

@@ -1,0 +1,30 @@
+/* The `adverb` command: picks a subcommand. */
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/cli.h"
+
+static const char usage[] = "Usage: adverb COMMAND [ARG]...\n"
+			    "RDMA on any Linux machine, with no hardware, kernel module or root.\n"
+			    "\n"
+			    "  run        run a program with the software device adverb0\n"
+			    "  --help     show this text; each command has its own\n"
+			    "  --version  show the version\n";
+
+int main(int argc, char **argv)
+{
+	if (argc < 2) {
+		fputs(usage, stderr);
+		return ADV_EXIT_FAILED;
+	}
+
+	const char *command = argv[1];
+
+	if (strcmp(command, "run") == 0)
+		return adv_cli_run(argc - 1, argv + 1);
+	if (strcmp(command, "--help") == 0 || strcmp(command, "-h") == 0)
+		return adv_cli_answer(usage);
+	if (strcmp(command, "--version") == 0)
+		return adv_cli_answer(ADV_VERSION_TEXT);
+	adv_cli_fail(ADV_EXIT_FAILED, "unknown command \"%s\"; see adverb --help.", command);
+}

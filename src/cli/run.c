@@ -1,0 +1,207 @@
+/*
+ * `adverb run`: turns options into ADVERB_* variables, preloads the device, and becomes the
+ * program.
+ *
+ * There is no supervisor. The pid that the caller holds is the program's own, so its exit status,
+ * terminal signals, SIGSTOP and SIGKILL need no forwarding. The same pid serves Yama, which admits
+ * a named process together with its descendants.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <getopt.h>
+#include <glob.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/settings.h"
+#include "cli/cli.h"
+
+static const char usage[] =
+	"Usage: adverb run [OPTION]... [--] PROGRAM [ARG]...\n"
+	"Run PROGRAM so that it and its children see the RDMA device adverb0.\n"
+	"\n"
+	"  --as roce|ib    the kind of device (default: roce)\n"
+	"  --name NAME     call it something else, for scripts that say mlx5_0\n"
+	"  --log FILE      append adverb's messages to FILE instead of stderr\n"
+	"  --no-direct     never touch a peer's memory directly\n"
+	"  --allow-ptrace  under Yama, let all of this user's processes use the direct path\n"
+	"  --verbose       say which path reaches each peer\n"
+	"  --help          show this text\n"
+	"  --version       show the version\n"
+	"\n"
+	"Each setting is also a variable: --no-direct is ADVERB_NO_DIRECT=1.\n"
+	"The exit status is the program's; or 125 if adverb fails, 126 if PROGRAM cannot\n"
+	"be run, and 127 if it is not found.\n";
+
+enum {
+	SETTING = 1,
+	HELP = 'h',
+	VERSION = 'V',
+	MISSING_VALUE = ':'
+};
+
+static const struct option options[] = {
+	{ "as", required_argument, NULL, SETTING },
+	{ "name", required_argument, NULL, SETTING },
+	{ "log", required_argument, NULL, SETTING },
+	{ "no-direct", no_argument, NULL, SETTING },
+	{ "allow-ptrace", no_argument, NULL, SETTING },
+	{ "verbose", no_argument, NULL, SETTING },
+	{ "help", no_argument, NULL, HELP },
+	{ "version", no_argument, NULL, VERSION },
+	{ 0 },
+};
+
+/* --no-direct becomes ADVERB_NO_DIRECT=1. */
+static void store_setting(const char *option, const char *value)
+{
+	if (value && !*value)
+		adv_cli_fail(ADV_EXIT_FAILED, "--%s needs a value; see adverb run --help.", option);
+
+	char *variable = adv_cli_format("ADVERB_%s", option);
+
+	for (char *c = variable + strlen("ADVERB_"); *c; c++)
+		*c = (char)(*c == '-' ? '_' : *c - 'a' + 'A');
+	setenv(variable, value ?: "1", true);
+	free(variable);
+}
+
+/* Returns the program's argv. */
+static char **parse_options(int argc, char **argv)
+{
+	for (;;) {
+		const char *word = argv[optind];
+		int index = 0;
+
+		switch (getopt_long(argc, argv, "+:h", options, &index)) {
+		case -1:
+			return argv + optind;
+		case SETTING:
+			store_setting(options[index].name, optarg);
+			break;
+		case HELP:
+			exit(adv_cli_answer(usage));
+		case VERSION:
+			exit(adv_cli_answer(ADV_VERSION_TEXT));
+		case MISSING_VALUE:
+			adv_cli_fail(ADV_EXIT_FAILED, "%s needs a value; see adverb run --help.",
+				     word);
+		default:
+			adv_cli_fail(ADV_EXIT_FAILED, "unknown option %s; see adverb run --help.",
+				     word);
+		}
+	}
+}
+
+/* Fails now rather than lose messages later, and keeps the path good after a chdir(). */
+static void prepare_log(const char *path)
+{
+	char directory[PATH_MAX];
+	int fd = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
+
+	if (fd < 0)
+		adv_cli_fail(ADV_EXIT_FAILED, "cannot write the log %s: %s.", path,
+			     strerror(errno));
+	close(fd);
+	if (path[0] != '/' && getcwd(directory, sizeof(directory))) {
+		char *absolute = adv_cli_format("%s/%s", directory, path);
+
+		store_setting("log", absolute);
+		free(absolute);
+	}
+}
+
+/* 0 if it is unknown. */
+static pid_t parent_of(pid_t pid)
+{
+	char *path = adv_cli_format("/proc/%d/status", pid);
+	FILE *status = fopen(path, "re");
+	char line[256];
+	pid_t parent = 0;
+
+	free(path);
+	if (!status)
+		return 0;
+	while (!parent && fgets(line, sizeof(line), status))
+		if (strncmp(line, "PPid:", strlen("PPid:")) == 0)
+			parent = (pid_t)strtol(line + strlen("PPid:"), NULL, 10);
+	fclose(status);
+	return parent;
+}
+
+/* A run inside another joins it. An inherited pid that is not above us may be anyone's by now. */
+static void name_launcher(pid_t outer)
+{
+	for (pid_t pid = getpid(); outer && pid; pid = parent_of(pid))
+		if (pid == outer)
+			return;
+
+	char *own = adv_cli_format("%d", getpid());
+
+	store_setting("launcher", own);
+	free(own);
+}
+
+static void mention_hidden_devices(const char *name)
+{
+	glob_t devices;
+
+	/* Inside another run, this would find that run's device. */
+	if (strstr(getenv("LD_PRELOAD") ?: "", "libadverb-device") ||
+	    glob("/sys/class/infiniband/*", 0, NULL, &devices) != 0)
+		return;
+	fprintf(stderr, "adverb: the program sees only %s; hidden from it:", name);
+	for (size_t i = 0; i < devices.gl_pathc; i++)
+		fprintf(stderr, " %s", basename(devices.gl_pathv[i]));
+	fputc('\n', stderr);
+	globfree(&devices);
+}
+
+static bool is_on_path(const char *program)
+{
+	char *directories = adv_cli_format("%s", getenv("PATH") ?: "/bin:/usr/bin");
+	bool found = false;
+
+	for (char *rest = directories; rest && !found;) {
+		const char *directory = strsep(&rest, ":");
+		char *path = adv_cli_format("%s/%s", *directory ? directory : ".", program);
+
+		found = access(path, F_OK) == 0;
+		free(path);
+	}
+	free(directories);
+	return found;
+}
+
+static _Noreturn void become(char **program)
+{
+	execvp(program[0], program);
+
+	int error = errno;
+
+	/* execvp() also says EACCES when PATH merely has a directory that we cannot search. */
+	if (error == EACCES && !strchr(program[0], '/') && !is_on_path(program[0]))
+		error = ENOENT;
+	adv_cli_fail(error == ENOENT ? ADV_EXIT_NOT_FOUND : ADV_EXIT_CANNOT_RUN,
+		     "cannot run %s: %s.", program[0], strerror(error));
+}
+
+int adv_cli_run(int argc, char **argv)
+{
+	char **program = parse_options(argc, argv);
+	const struct adv_settings *settings = adv_settings();
+
+	if (settings->problem)
+		adv_cli_fail(ADV_EXIT_FAILED, "bad-setting: %s", settings->problem);
+	if (!program[0])
+		adv_cli_fail(ADV_EXIT_FAILED, "no program to run; see adverb run --help.");
+	if (settings->log_path)
+		prepare_log(settings->log_path);
+	name_launcher(settings->launcher);
+	mention_hidden_devices(settings->name);
+	adv_cli_preload_device();
+	become(program);
+}
