@@ -25,9 +25,13 @@ target_link_options(adverb-device PRIVATE
 	${ADVERB_LTO} LINKER:-z,now LINKER:-z,relro LINKER:-z,nodelete LINKER:--as-needed
 	LINKER:--version-script=${exports})
 
-# A sanitizer's runtime calls these hooks while it starts, before instrumented code can run.
-set_source_files_properties(src/preload/dlsym.c src/preload/real.c src/preload/sanitizers.c
-	PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
+if(ADVERB_SANITIZE)
+	# Other libraries' constructors call the hooks, so ours must start the runtime before them.
+	target_link_options(adverb-device PRIVATE LINKER:-z,initfirst)
+	# The runtime itself calls these while it starts.
+	set_source_files_properties(src/preload/dlsym.c src/preload/real.c src/preload/sanitizers.c
+		PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
+endif()
 
 # The command.
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)

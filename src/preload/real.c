@@ -74,18 +74,22 @@ static void *find_function(const struct link_map *object, const char *name, cons
 
 	const uint32_t *buckets = (const uint32_t *)&table->bloom[table->bloom_words];
 	const uint32_t *chain = &buckets[table->bucket_count];
+	void *function = NULL;
 
 	for (uint32_t i = buckets[gnu_hash(name) % table->bucket_count]; i; i++) {
 		const ElfW(Sym) *symbol = &symbols[i];
 
 		if (symbol->st_shndx != SHN_UNDEF && ELF64_ST_TYPE(symbol->st_info) == STT_FUNC &&
-		    same(strings + symbol->st_name, name) &&
-		    (!versions || has_version(object, versions[i], version)))
-			return adv_pointer(object->l_addr + symbol->st_value);
+		    same(strings + symbol->st_name, name)) {
+			function = adv_pointer(object->l_addr + symbol->st_value);
+			if (!versions || has_version(object, versions[i], version))
+				return function;
+		}
 		if (chain[i - table->first_symbol] & 1)
 			break;
 	}
-	return NULL;
+	/* A name that is kept only for old programs, such as __xstat, has no default version. */
+	return version ? NULL : function;
 }
 
 /* Objects loaded at start-up, as we and libc are, never leave the loader's list. */
