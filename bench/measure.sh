@@ -1,0 +1,144 @@
+# shellcheck shell=bash
+# The measurements behind the rows of bench/run. Each function runs once, in a scratch directory of
+# its own, and prints one number. Those that move messages print the time for one, in microseconds,
+# so that every unit is derived in one place and in the same way for both sides of a row.
+#
+# DEVICE is "direct" or "no-direct" for adverb0, or the name of another transport.
+
+: "${build:?}" "${seconds:?}" "${warm_up:?}" "${server_cpu:?}" "${client_cpu:?}" "${results:?}"
+
+calculate() {
+	awk "BEGIN { printf \"%.9f\n\", $1 }"
+}
+
+# Sets the array $launch to what goes before a command that uses DEVICE.
+choose_launcher() {
+	case $1 in
+	direct) launch=("$build/bin/adverb" run --) ;;
+	no-direct) launch=("$build/bin/adverb" run --no-direct --) ;;
+	*) launch=() ;;
+	esac
+}
+
+# pinned_pair DEVICE COMMAND...: the client's command is the server's, and an address.
+pinned_pair() {
+	choose_launcher "$1"
+	shift
+	start_server tcp_listens taskset -c "$server_cpu" "${launch[@]}" "$@"
+	run_client taskset -c "$client_cpu" "${launch[@]}" "$@" 127.0.0.1
+	wait_server
+}
+
+# for_seconds FUNCTION SIZE ARG...: for programs that take a count and not a duration. FUNCTION gets
+# the count before its other arguments. A pilot run finds the count that lasts $seconds.
+for_seconds() {
+	local function=$1 size=$2 pilot count
+	local known=$results/pilot-${*//\//_}
+
+	shift
+	if [[ ! -e $known ]]; then
+		count=$(((1 << 29) / (size + 32768) + 10))
+		"$function" "$count" "$@" >pilot
+		mv pilot "$known"
+	fi
+	pilot=$(<"$known")
+	count=$(calculate "$seconds * 1e6 / $pilot + 10")
+	"$function" "${count%.*}" "$@"
+}
+
+# perftest DEVICE PROGRAM SIZE [OPTION]...
+#
+# With a duration, perftest reads the clock only at the two margins. --output prints six decimals,
+# where its table has two.
+perftest() {
+	local device=$1 program=$2 size=$3 figure
+	local options=(-F -s "$size" -D "$((seconds + 2 * warm_up))" -f "$warm_up" "${@:4}")
+
+	if [[ $program == *_lat ]]; then
+		pinned_pair "$device" "$program" -p "${port:?}" "${options[@]}" --output=latency
+		tail -n 1 client.log
+	else
+		pinned_pair "$device" "$program" -p "$port" "${options[@]}" -N --output=bandwidth
+		figure=$(tail -n 1 client.log) # MiB/s
+		calculate "$size / ($figure * 1.048576)"
+	fi
+}
+
+# perftest refuses a duration with events.
+perftest_events() {
+	pinned_pair direct ib_send_lat -p "$port" -F -e -n "$1" -s "$2" --output=latency
+	tail -n 1 client.log
+}
+
+# ucx TEST SIZE [OPTION]...
+ucx() {
+	for_seconds ucx_counted "$2" "$1" "${@:3}"
+}
+
+# UCX prints both the time for a message, to three decimals, and whole messages a second. Take
+# whichever has more digits.
+ucx_counted() {
+	local count=$1 size=$2 test=$3
+
+	pinned_pair sm env UCX_TLS=sm ucx_perftest -p "$port" -t "$test" -s "$size" -n "$count" \
+		-w "$((count * warm_up / seconds))" -f -v "${@:4}"
+	awk -F , '/^[0-9]+,/ { printf "%.9f\n", ($4 > 30 ? $4 : 1e6 / $8) }' client.log
+}
+
+# fabric DEVICE SIZE
+fabric() {
+	for_seconds fabric_counted "$2" "$1"
+}
+
+fabric_counted() {
+	local count=$1 size=$2 device=$3 provider=verbs
+	local pingpong=(fi_pingpong -e msg -I "$((count / 2))" -S "$size")
+
+	[[ $device != tcp ]] || provider=tcp
+	export FI_TCP_IFACE=lo
+	choose_launcher "$device"
+	start_server tcp_listens taskset -c "$server_cpu" "${launch[@]}" "${pingpong[@]}" \
+		-p "$provider" -B "$port"
+	run_client taskset -c "$client_cpu" "${launch[@]}" "${pingpong[@]}" \
+		-p "$provider" -P "$port" 127.0.0.1
+	wait_server
+	# Megabytes a second and microseconds, both to two decimals: take the larger.
+	awk -v size="$size" 'END { printf "%.9f\n", ($6 > $7 ? size / $6 : $7) }' client.log
+}
+
+# mpi ucx|libfabric|tcp|sm pingpong|stencil SIZE
+mpi() {
+	local cpus=$server_cpu,$client_cpu placement
+
+	choose_mpi "$1"
+	case $1 in
+	ucx | libfabric) choose_launcher direct ;;
+	*) choose_launcher "$1" ;;
+	esac
+	local program=("$build/bench/mpi" "$2" "$3" "$seconds")
+	if [[ $2 == pingpong ]]; then
+		placement=(-n 1 taskset -c "$server_cpu" "${program[@]}" :
+			-n 1 taskset -c "$client_cpu" "${program[@]}")
+	else
+		placement=(--mca mpi_yield_when_idle 1 -n 8 taskset -c "$cpus" "${program[@]}")
+	fi
+	run_client "${launch[@]}" "${mpirun[@]:?}" --bind-to none "${placement[@]}"
+	tail -n 1 client.log
+}
+
+guarded_write() {
+	run_client "$build/bench/guarded_write" "$server_cpu" "$client_cpu"
+	cat client.log
+}
+
+objects() {
+	choose_launcher direct
+	run_client taskset -c "$client_cpu" "${launch[@]}" "$build/bench/objects" "$@"
+	tail -n 1 client.log
+}
+
+connections() {
+	choose_launcher direct
+	run_client "${launch[@]}" "$build/bench/connections" "$1" "$server_cpu" "$client_cpu"
+	tail -n 1 client.log
+}

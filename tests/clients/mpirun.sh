@@ -1,0 +1,22 @@
+# shellcheck shell=bash
+# How to make Open MPI use one transport and nothing else, for these tests and for the benchmarks.
+
+# choose_mpi ucx|libfabric|tcp|sm: sets the array $mpirun.
+choose_mpi() {
+	# The sm and han collectives would bypass the transport. The launcher stays on loopback.
+	mpirun=(mpirun --allow-run-as-root --oversubscribe --mca coll '^sm,han'
+		--mca oob_tcp_if_include lo)
+	case $1 in
+	ucx)
+		mpirun+=(--mca btl self --mca pml ucx --mca osc ucx
+			--mca pml_ucx_tls any --mca pml_ucx_devices any
+			-x 'UCX_TLS=rc_verbs,ud_verbs:aux,self')
+		;;
+	libfabric)
+		mpirun+=(--mca btl self --mca pml cm --mca mtl ofi --mca osc pt2pt
+			--mca mtl_ofi_provider_include 'verbs;ofi_rxm')
+		;;
+	tcp) mpirun+=(--mca pml ob1 --mca btl 'self,tcp' --mca btl_tcp_if_include lo) ;;
+	sm) mpirun+=(--mca pml ob1 --mca btl 'self,vader') ;;
+	esac
+}

@@ -1,0 +1,90 @@
+# shellcheck shell=bash
+# Runs a server and a client, for these tests and for the benchmarks.
+#
+# Call in_scratch in a subshell first. Each program's output goes to a log in the scratch directory;
+# any failure ends the subshell, which stops the server and prints the logs.
+
+hang_seconds=60
+
+fail() {
+	printf 'failed: %s\n' "$*" >&2
+	exit 1
+}
+
+# in_scratch PORT: moves to a new directory, and sets $port to a free port at or above PORT.
+in_scratch() {
+	port=$1
+	while tcp_listens || cm_listens; do
+		((port += 1))
+	done
+	scratch=$(mktemp -d) || exit
+	server_pid=
+	trap leave_scratch EXIT
+	trap 'exit 1' INT TERM
+	cd "$scratch" || exit
+}
+
+leave_scratch() {
+	local status=$? logs=("$scratch"/*.log)
+
+	stop_server
+	if ((status != 0)) && [[ -e ${logs[0]} ]]; then
+		tail --verbose --lines=40 "${logs[@]}" >&2
+	fi
+	rm -rf "$scratch"
+}
+
+# Ways to tell that a server is ready, without connecting to it.
+tcp_listens() {
+	[[ $(ss --no-header --listening --tcp "sport = :$port") ]]
+}
+
+cm_listens() {
+	[[ $(ss --no-header --listening --unix "src @adverb*cm*/$port") ]]
+}
+
+# start_server READY COMMAND...: returns once the function READY succeeds.
+start_server() {
+	local ready=$1 deadline=$((SECONDS + hang_seconds))
+
+	shift
+	server_command=$*
+	timeout --kill-after=2 "$hang_seconds" "$@" &>server.log </dev/null &
+	server_pid=$!
+	until "$ready"; do
+		if ! kill -0 "$server_pid" 2>/dev/null || ((SECONDS > deadline)); then
+			fail "never became ready: $server_command"
+		fi
+		sleep 0.02
+	done
+}
+
+run_client() {
+	timeout --kill-after=2 "$hang_seconds" "$@" &>client.log </dev/null ||
+		fail "$(describe_status $?): $*"
+}
+
+# For a server that ends by itself, and must succeed.
+wait_server() {
+	local status=0
+
+	wait "$server_pid" || status=$?
+	server_pid=
+	((status == 0)) || fail "$(describe_status "$status"): $server_command"
+}
+
+stop_server() {
+	if [[ $server_pid ]]; then
+		kill "$server_pid" 2>/dev/null || true
+		wait "$server_pid" || true
+		server_pid=
+	fi
+}
+
+describe_status() {
+	if (($1 == 124)); then
+		echo "still running after $hang_seconds s"
+	else
+		echo "exit status $1"
+	fi
+}
