@@ -1,0 +1,1 @@
+adverb_suite(conformance transfer)
