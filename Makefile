@@ -1,19 +1,64 @@
-# A thin front for CMake, Ninja and scripts/.
+# A thin front for CMake, Ninja and scripts/. Plain `make` installs nothing; the targets that call
+# scripts/need first install the Debian or Ubuntu packages that they lack.
+#
+#   make                  build/bin/adverb and build/lib/libadverb-device.so
+#   make demo             perftest and rping on adverb0
+#   make test             every test; ONLY=REGEX picks some by name
+#   make test-sanitizers  the project's own suites under ASan+UBSan, then TSan
+#   make bench            adverb0 beside UCX and TCP
+#   make lint             clang-format, clang-tidy, shellcheck and the layering of includes
+#   make format           reformat the C sources
+#   make suites           build the tests, benchmarks and examples without running them
+#   make clang            the same with clang, in build/clang
 
-BUILD ?= build
 JOBS ?= $(shell nproc)
+export JOBS ONLY
 
-# $(call build,FOLDER,CMAKE OPTIONS)
-build = cmake -S . -B $(1) -G Ninja --log-level=WARNING $(2) >/dev/null && ninja -C $(1) -j$(JOBS)
-
-.PHONY: all suites clean
+.PHONY: all suites clang demo test test-sanitizers test-asan test-tsan bench lint format clean
+.NOTPARALLEL:
 
 all:
-	@$(call build,$(BUILD))
+	@scripts/build build
 
-# Also the tests, benchmarks and examples; then `ctest --test-dir build -R NAME` runs one test.
 suites:
-	@$(call build,$(BUILD),-DADVERB_TESTS=ON)
+	@scripts/need build suites
+	@scripts/build build -DADVERB_TESTS=ON
+
+clang:
+	@scripts/need build suites clang
+	@CC=clang scripts/build build/clang -DADVERB_TESTS=ON
+
+demo:
+	@scripts/need build demo
+	@scripts/build build
+	@build/bin/adverb run --verbose scripts/demo
+
+test:
+	@scripts/need build suites test
+	@scripts/test
+
+test-sanitizers: test-asan test-tsan
+
+test-asan:
+	@scripts/need build suites
+	@scripts/test address
+
+test-tsan:
+	@scripts/need build suites
+	@scripts/test thread
+
+bench:
+	@scripts/need build suites bench
+	@scripts/build build -DADVERB_TESTS=ON
+	@bench/run
+
+lint:
+	@scripts/need build suites clang format lint
+	@scripts/lint
+
+format:
+	@scripts/need format
+	@scripts/lint --format
 
 clean:
-	rm -rf $(BUILD)
+	rm -rf build

@@ -97,6 +97,7 @@ static ADV_COLD int statx_ours(int at, const char *path, int flags, struct statx
 		.stx_mode = status.st_mode,
 		.stx_ino = status.st_ino,
 		.stx_size = status.st_size,
+		.stx_blocks = status.st_blocks,
 		.stx_rdev_major = major(status.st_rdev),
 		.stx_rdev_minor = minor(status.st_rdev),
 	};

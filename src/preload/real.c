@@ -124,7 +124,8 @@ void *adv_own_symbol(const char *name, const char *version)
 void *adv_real_verbs_symbol(const char *name)
 {
 	void *library = dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD);
+	__typeof__(&dlsym) look_up = ADV_REAL(dlsym);
 
 	/* The handle stays open, so that the definition stays mapped. */
-	return library ? ADV_REAL(dlsym)(library, name) : NULL;
+	return library && look_up ? look_up(library, name) : NULL;
 }

@@ -138,6 +138,8 @@ void adv_view_describe(adv_node node, struct stat *status)
 		.st_rdev = S_ISCHR(mode) ? adv_node_device(node) : 0,
 		.st_size = S_ISREG(mode) ? ATTRIBUTE_SIZE : 0,
 		.st_blksize = ATTRIBUTE_SIZE,
+		/* With fewer blocks, cp would take the file for sparse and pad it with zeros. */
+		.st_blocks = S_ISREG(mode) ? ATTRIBUTE_SIZE / S_BLKSIZE : 0,
 	};
 }
 

@@ -1,0 +1,36 @@
+# Checks that includes point down: a file in src/LAYER includes only its own layer and those below.
+
+BEGIN {
+	below["base"] = ""
+	below["explain"] = "base"
+	below["memory"] = "explain " below["explain"]
+	below["device"] = "memory " below["memory"]
+	below["cm"] = "device " below["device"]
+	below["link"] = "cm " below["cm"]
+	below["preload"] = "link " below["link"]
+	# The command is a plain verbs client: it shares only the foundation with the device.
+	below["cli"] = "explain " below["explain"]
+}
+
+function complain(text) {
+	printf "%s:%d: %s\n", FILENAME, FNR, text
+	failed = 1
+}
+
+FNR == 1 {
+	split(FILENAME, path, "/")
+	layer = path[2]
+	if (!(layer in below))
+		complain("src/" layer " has no place in scripts/layers.awk")
+}
+
+/^#[ \t]*include[ \t]*"/ {
+	split($0, quoted, "\"")
+	split(quoted[2], path, "/")
+	if (!index(" " layer " " below[layer] " ", " " path[1] " "))
+		complain(layer " may not include \"" quoted[2] "\"")
+}
+
+END {
+	exit failed
+}
