@@ -1,0 +1,46 @@
+#!/bin/bash
+# symbols.sh EXPORTS.MAP STOCK-LIBIBVERBS: what the library exports, and what it needs.
+# shellcheck disable=SC2016
+# shellcheck source=cases.sh
+source "$(dirname "$0")/cases.sh"
+
+map=$1
+stock=$2
+
+# As NAME@@VERSION, or NAME where there is no version.
+exports_of() {
+	nm -D --defined-only --with-symbol-versions "$1" | awk '$2 != "A" { print $3 }' | sort
+}
+
+listed() {
+	awk '/^IBVERBS/ { version = $1 } /^\t/ { sub(/;/, ""); print $1 "@@" version }' "$map" | sort
+}
+
+case_versioned_exports_are_those_of_the_map() {
+	same "$(exports_of "$library" | grep @)" "$(listed)"
+}
+
+# Whatever is left to the stock library must not take a context or an object.
+case_every_stock_verb_is_replaced_under_its_default_version() {
+	local helpers='_str@|rate|_kern@|sysfs|get_device_name|fork_range|PRIVATE'
+	same "$(exports_of "$stock" | grep @@ | grep -Ev "$helpers" | comm -23 - <(listed))" ""
+}
+
+case_other_exports_are_hooks_on_libc() {
+	local libc
+	libc=$(ldd "$library" | awk '$1 ~ /^libc\.so/ { print $3 }')
+	exports_of "$libc" | sed 's/@.*//' | sort -u >libc
+	same "$(exports_of "$library" | grep -v @ | comm -23 - libc)" \
+		$'__asan_default_options\nibv_query_gid_type'
+}
+
+case_needs_only_libc() {
+	same "$(readelf -d "$library" | sed -n 's/.*(NEEDED).*\[\(.*\)\]/\1/p' | grep -v ^ld-linux)" \
+		libc.so.6
+}
+
+case_stack_is_not_executable() {
+	contains "$(readelf -lW "$library" | grep GNU_STACK)" " RW "
+}
+
+run_cases
