@@ -8,9 +8,34 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/lock.h"
 #include "preload/hook.h"
 #include "preload/ucma.h"
 #include "preload/view.h"
+
+/* A vfork child shares this memory, but the descriptors that it closes are only its own copies. */
+static _Atomic pid_t channels_owner;
+
+static void own_channels(void)
+{
+	channels_owner = getpid();
+}
+
+static int open_channel(int flags)
+{
+	static struct adv_fork_hook inherit = { .in_child = own_channels };
+
+	adv_lock();
+	adv_on_fork(&inherit);
+	adv_unlock();
+	own_channels();
+	return adv_ucma_open(flags);
+}
+
+static bool is_own_channel(int fd)
+{
+	return adv_unlikely(adv_ucma_owns(fd)) && getpid() == channels_owner;
+}
 
 static ADV_COLD int open_ours(int at, const char *path, int flags)
 {
@@ -18,7 +43,7 @@ static ADV_COLD int open_ours(int at, const char *path, int flags)
 	bool channel = adv_view_find(at, path, 0, &node) == 0 && node == adv_node_rdma_cm &&
 		       !(flags & (O_DIRECTORY | O_PATH));
 
-	return (int)adv_to_libc(channel ? adv_ucma_open(flags) : adv_view_open(at, path, flags));
+	return (int)adv_to_libc(channel ? open_channel(flags) : adv_view_open(at, path, flags));
 }
 
 /* The caller passes a mode only with flags that create a file. */
@@ -63,7 +88,8 @@ OPEN_HOOKS(open64, openat64)
 static ADV_COLD FILE *open_stream(const char *path, const char *mode)
 {
 	int access = strchr(mode, '+') ? O_RDWR : mode[0] == 'r' ? O_RDONLY : O_WRONLY;
-	int fd = adv_view_open(AT_FDCWD, path, access | (strchr(mode, 'e') ? O_CLOEXEC : 0));
+	int flags = access | (mode[0] == 'r' ? 0 : O_CREAT) | (strchr(mode, 'e') ? O_CLOEXEC : 0);
+	int fd = adv_view_open(AT_FDCWD, path, flags);
 
 	if (fd < 0)
 		return adv_to_null(fd);
@@ -94,7 +120,7 @@ ADV_HOOK(ssize_t, write, int fd, const void *data, size_t size)
 
 ADV_HOOK(int, close, int fd)
 {
-	if (adv_unlikely(adv_ucma_owns(fd)))
+	if (is_own_channel(fd))
 		return (int)adv_to_libc(adv_ucma_close(fd));
 	return ADV_REAL(close)(fd);
 }
@@ -106,7 +132,7 @@ ADV_HOOK(int, close, int fd)
 
 static void close_replaced_channel(int source, int target)
 {
-	if (adv_unlikely(adv_ucma_owns(target)) && source != target && fcntl(source, F_GETFD) >= 0)
+	if (is_own_channel(target) && source != target && fcntl(source, F_GETFD) >= 0)
 		adv_ucma_close(target);
 }
 
@@ -125,7 +151,7 @@ ADV_HOOK(int, dup3, int source, int target, int flags)
 static void close_channels(unsigned first, unsigned last)
 {
 	for (unsigned fd = first; fd <= last && fd < adv_ucma_fd_bound; fd++)
-		if (adv_ucma_owns((int)fd))
+		if (is_own_channel((int)fd))
 			adv_ucma_close((int)fd);
 }
 
