@@ -30,7 +30,7 @@ if(ADVERB_SANITIZE)
 	target_link_options(adverb-device PRIVATE LINKER:-z,initfirst)
 	# The runtime itself calls these while it starts.
 	set_source_files_properties(src/preload/dlsym.c src/preload/real.c src/preload/sanitizers.c
-		PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
+		src/preload/hook_mappings.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
 endif()
 
 # The command.

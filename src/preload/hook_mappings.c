@@ -11,7 +11,6 @@
 #include <sys/shm.h>
 #include <unistd.h>
 
-#include "base/lock.h"
 #include "device/remap.h"
 #include "memory/maps.h"
 #include "preload/hook.h"
@@ -21,38 +20,15 @@ static size_t whole_pages(size_t length)
 	return adv_align_up(length, (size_t)getpagesize());
 }
 
-static void announce(void (*tell)(const void *, size_t), const void *address, size_t length)
-{
-	uintptr_t start = (uintptr_t)address;
-
-	length = whole_pages(length);
-	/* The kernel will refuse these, and then nothing has changed. */
-	if (start != whole_pages(start) || start + length <= start)
-		return;
-	/* An allocator that the device called is working on its own pages. */
-	if (adv_lock_is_mine())
-		return;
-
-	int saved_errno = errno;
-
-	tell(address, length);
-	errno = saved_errno;
-}
-
-static void unmapping(const void *address, size_t length)
-{
-	announce(adv_remap_unmapping, address, length);
-}
-
 static void protecting(const void *address, size_t length, int protection)
 {
 	if (~protection & (PROT_READ | PROT_WRITE))
-		announce(adv_remap_protecting, address, length);
+		adv_remap_protecting(address, length);
 }
 
 ADV_HOOK(int, munmap, void *address, size_t length)
 {
-	unmapping(address, length);
+	adv_remap_unmapping(address, length);
 	return ADV_REAL(munmap)(address, length);
 }
 
@@ -61,7 +37,7 @@ ADV_HOOK(int, munmap, void *address, size_t length)
 		 off_t offset)                                                                  \
 	{                                                                                       \
 		if ((flags & (MAP_FIXED | MAP_FIXED_NOREPLACE)) == MAP_FIXED)                   \
-			unmapping(address, length);                                             \
+			adv_remap_unmapping(address, length);                                   \
 		return ADV_REAL(name)(address, length, protection, flags, fd, offset);          \
 	}
 
@@ -80,11 +56,11 @@ ADV_HOOK(void *, mremap, void *address, size_t old_length, size_t new_length, in
 		va_start(rest, flags);
 		target = va_arg(rest, void *);
 		va_end(rest);
-		unmapping(address, old_size);
+		adv_remap_unmapping(address, old_size);
 		if (flags & MREMAP_FIXED)
-			unmapping(target, new_size);
+			adv_remap_unmapping(target, new_size);
 	} else if (new_size && new_size < old_size) {
-		unmapping((char *)address + new_size, old_size - new_size);
+		adv_remap_unmapping((char *)address + new_size, old_size - new_size);
 	} else if (flags == MREMAP_MAYMOVE && old_size && new_size > old_size) {
 		/* Regions survive if the mapping can grow where it is, which only trying tells. */
 		int saved_errno = errno;
@@ -93,7 +69,7 @@ ADV_HOOK(void *, mremap, void *address, size_t old_length, size_t new_length, in
 		if (grown != MAP_FAILED || errno != ENOMEM)
 			return grown;
 		errno = saved_errno;
-		unmapping(address, old_size);
+		adv_remap_unmapping(address, old_size);
 	}
 	return ADV_REAL(mremap)(address, old_length, new_length, flags, target);
 }
@@ -124,7 +100,7 @@ ADV_HOOK(void *, shmat, int id, const void *address, int flags)
 	if (flags & SHM_REMAP) {
 		size_t excess = flags & SHM_RND ? (uintptr_t)address % SHMLBA : 0;
 
-		unmapping((const char *)address - excess, segment_size(id));
+		adv_remap_unmapping((const char *)address - excess, segment_size(id));
 	}
 	return ADV_REAL(shmat)(id, address, flags);
 }
@@ -133,7 +109,7 @@ static bool detaching(const struct adv_mapping *mapping, void *address)
 {
 	if (mapping->start == (uintptr_t)address &&
 	    strncmp(mapping->name, "/SYSV", strlen("/SYSV")) == 0)
-		unmapping(address, mapping->end - mapping->start);
+		adv_remap_unmapping(address, mapping->end - mapping->start);
 	return false;
 }
 

@@ -29,8 +29,8 @@ case_every_stock_verb_is_replaced_under_its_default_version() {
 case_other_exports_are_hooks_on_libc() {
 	local libc
 	libc=$(ldd "$library" | awk '$1 ~ /^libc\.so/ { print $3 }')
-	exports_of "$libc" | sed 's/@.*//' | sort -u >libc
-	same "$(exports_of "$library" | grep -v @ | comm -23 - libc)" \
+	exports_of "$libc" | sed 's/@.*//' | sort -u >libc-names
+	same "$(exports_of "$library" | grep -v @ | comm -23 - libc-names)" \
 		$'__asan_default_options\nibv_query_gid_type'
 }
 
