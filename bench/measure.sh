@@ -82,7 +82,7 @@ ucx_counted() {
 
 	pinned_pair sm env UCX_TLS=sm ucx_perftest -p "$port" -t "$test" -s "$size" -n "$count" \
 		-w "$((count * warm_up / seconds))" -f -v "${@:4}"
-	awk -F , '/^[0-9]+,/ { printf "%.9f\n", ($4 > 30 ? $4 : 1e6 / $8) }' client.log
+	awk -F , '/^ *[0-9]+,/ { printf "%.9f\n", ($4 > 30 ? $4 : 1e6 / $8) }' client.log
 }
 
 # fabric DEVICE SIZE
