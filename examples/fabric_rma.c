@@ -27,7 +27,6 @@
 
 #define REGION_SIZE ((size_t)4 << 20)
 #define NOTICE_SIZE 8 /* The closing message, kept just after the region */
-#define NAME_SIZE 256
 #define TIMEOUT_MS 30000
 
 #define CHECK(call) check(call, #call)
@@ -53,6 +52,11 @@ struct side {
 	unsigned char *memory;
 };
 
+struct name {
+	size_t size;
+	char bytes[256];
+};
+
 struct remote_region {
 	uint64_t address, key;
 };
@@ -61,6 +65,15 @@ static void check(ssize_t result, const char *call)
 {
 	if (result < 0)
 		errx(EXIT_FAILURE, "%s: %s", call, fi_strerror((int)-result));
+}
+
+static void *allocate(size_t size)
+{
+	void *memory = calloc(1, size);
+
+	if (!memory)
+		errx(EXIT_FAILURE, "out of memory");
+	return memory;
 }
 
 static void tell(const struct side *side, const void *data, size_t size)
@@ -77,11 +90,10 @@ static void hear(const struct side *side, void *data, size_t size)
 
 static void tell_name(const struct side *side, struct fid *endpoint)
 {
-	char name[NAME_SIZE] = { 0 };
-	size_t size = sizeof(name);
+	struct name name = { .size = sizeof(name.bytes) };
 
-	CHECK(fi_getname(endpoint, name, &size));
-	tell(side, name, sizeof(name));
+	CHECK(fi_getname(endpoint, name.bytes, &name.size));
+	tell(side, &name, sizeof(name));
 }
 
 /*
@@ -135,47 +147,59 @@ static struct fi_info *await_event(const struct side *side, uint32_t expected)
 	return entry.info;
 }
 
+static void accept_peer(struct side *side)
+{
+	struct fi_info *request;
+
+	CHECK(fi_passive_ep(side->fabric, side->info, &side->listener, NULL));
+	CHECK(fi_pep_bind(side->listener, &side->eq->fid, 0));
+	CHECK(fi_listen(side->listener));
+	tell_name(side, &side->listener->fid);
+	request = await_event(side, FI_CONNREQ);
+	open_endpoint(side, request);
+	CHECK(fi_accept(side->ep, NULL, 0));
+	fi_freeinfo(request);
+}
+
+/* The verbs provider wants the destination when it makes the endpoint, not just to connect it. */
+static void connect_to_peer(struct side *side)
+{
+	struct fi_info *info = side->info;
+	struct name name;
+
+	hear(side, &name, sizeof(name));
+	info->dest_addr = memcpy(allocate(name.size), name.bytes, name.size);
+	info->dest_addrlen = name.size;
+	open_endpoint(side, info);
+	CHECK(fi_connect(side->ep, info->dest_addr, NULL, 0));
+}
+
 static void join_msg(struct side *side, bool is_target)
 {
 	struct fi_eq_attr eq_attr = { .wait_obj = FI_WAIT_UNSPEC };
-	char name[NAME_SIZE];
 
 	CHECK(fi_eq_open(side->fabric, &eq_attr, &side->eq, NULL));
-	if (is_target) {
-		struct fi_info *request;
-
-		CHECK(fi_passive_ep(side->fabric, side->info, &side->listener, NULL));
-		CHECK(fi_pep_bind(side->listener, &side->eq->fid, 0));
-		CHECK(fi_listen(side->listener));
-		tell_name(side, &side->listener->fid);
-		request = await_event(side, FI_CONNREQ);
-		open_endpoint(side, request);
-		CHECK(fi_accept(side->ep, NULL, 0));
-		fi_freeinfo(request);
-	} else {
-		hear(side, name, sizeof(name));
-		open_endpoint(side, side->info);
-		CHECK(fi_connect(side->ep, name, NULL, 0));
-	}
+	if (is_target)
+		accept_peer(side);
+	else
+		connect_to_peer(side);
 	await_event(side, FI_CONNECTED);
 }
 
 static void join_rdm(struct side *side)
 {
-	char name[NAME_SIZE];
+	struct name name;
 
 	open_endpoint(side, side->info);
 	tell_name(side, &side->ep->fid);
-	hear(side, name, sizeof(name));
-	if (fi_av_insert(side->av, name, 1, &side->peer, 0, NULL) != 1)
+	hear(side, &name, sizeof(name));
+	if (fi_av_insert(side->av, name.bytes, 1, &side->peer, 0, NULL) != 1)
 		errx(EXIT_FAILURE, "fi_av_insert refused the peer's address");
 }
 
 static void register_memory(struct side *side, uint64_t access)
 {
-	side->memory = calloc(1, REGION_SIZE + NOTICE_SIZE);
-	if (!side->memory)
-		errx(EXIT_FAILURE, "out of memory");
+	side->memory = allocate(REGION_SIZE + NOTICE_SIZE);
 	CHECK(fi_mr_reg(side->domain, side->memory, REGION_SIZE + NOTICE_SIZE, access, 0, 0, 0,
 			&side->mr, NULL));
 }

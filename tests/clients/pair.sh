@@ -39,8 +39,9 @@ tcp_listens() {
 	[[ $(ss --no-header --listening --tcp "sport = :$port") ]]
 }
 
+# An rdma_cm port is an abstract socket; see src/link/local/cm_ports.c.
 cm_listens() {
-	[[ $(ss --no-header --listening --unix "src @adverb*cm*/$port") ]]
+	ss --no-header --listening --unix | grep -E "^u_str +LISTEN .* @adverb/cm/\S*:$port " >/dev/null
 }
 
 # start_server READY COMMAND...: returns once the function READY succeeds.

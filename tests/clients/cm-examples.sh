@@ -1,0 +1,84 @@
+#!/bin/bash
+# The programs that come with librdmacm, but for rsockets.
+set -u
+# shellcheck source=tests/clients/cases.sh
+source "$(dirname "$0")/cases.sh"
+
+# ping ADDRESS [OPTION]...: with -V the client compares what came back with what it offered.
+ping() {
+	local rping=(rping -p "$port" -a "$1" -C 20 -V -v "${@:2}")
+
+	start_server cm_listens "${rping[@]}" -s
+	run_client "${rping[@]}" -c
+	wait_server
+	expect client '^ping data: rdma-ping-' 20
+	expect server '^server ping data: rdma-ping-' 20
+}
+
+# transfers PROGRAM [OPTION]...: ucmatose over RC, udaddy over UD.
+transfers() {
+	start_server cm_listens "$@" -p "$port"
+	run_client "$@" -p "$port" -s 127.0.0.1
+	wait_server
+	expect_transfers
+}
+
+expect_transfers() {
+	local side
+
+	for side in client server; do
+		expect "$side" '^data transfers complete'
+		expect "$side" '^return status 0'
+	done
+}
+
+# synchronous SERVER CLIENT [OPTION]...
+synchronous() {
+	start_server cm_listens "$1" -p "$port" "${@:3}"
+	run_client "$2" -p "$port" -s 127.0.0.1 "${@:3}"
+	wait_server
+	expect client ': end 0$'
+	expect server ': end 0$'
+}
+
+joined() {
+	grep -q 'joined dgid' server.log
+}
+
+multicast() {
+	local mckey=(mckey -b 127.0.0.1 -m "239.1.$((port / 256)).$((port % 256))")
+
+	start_server joined stdbuf -oL "${mckey[@]}"
+	run_client "${mckey[@]}" -s "$@"
+	wait_server
+	expect_transfers
+}
+
+# cmtime's server never ends, and its client exits with 0 even if connections fail.
+many_connections() {
+	start_server cm_listens cmtime -p "$port"
+	run_client cmtime -p "$port" -s 127.0.0.1 -c 200
+	expect client '^disconnect +:'
+	expect_no 'fail|event:'
+}
+
+at_once=2 # mckey sleeps for three seconds on each side
+check multicast
+check ping 127.0.0.1
+check ping 127.0.0.1 -S 65000
+check ping 127.0.0.1 -q
+if [[ $(ip -6 address show dev lo) ]]; then
+	check ping ::1
+else
+	echo 'not run: ping ::1, since this system has IPv6 turned off'
+fi
+check transfers ucmatose
+check transfers ucmatose -c 16 -C 50 -S 5000
+check transfers ucmatose -m
+check transfers udaddy
+check transfers udaddy -c 4
+check synchronous rdma_server rdma_client
+check synchronous rdma_xserver rdma_xclient -c r
+check synchronous rdma_xserver rdma_xclient -c x
+check many_connections
+finish

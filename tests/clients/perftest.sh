@@ -1,0 +1,46 @@
+#!/bin/bash
+# perftest: every program with every option of the matrix that it accepts.
+set -u
+# shellcheck source=tests/clients/cases.sh
+source "$(dirname "$0")/cases.sh"
+
+iterations=200
+
+# run PROGRAM [OPTION]...
+#
+# perftest spins for 0.2 s to time the CPU's clock whenever it needs it, at each size. -C, for
+# latency in cycles, saves half of that; -F lets it go on if another pair disturbs the timing.
+run() {
+	local options=(-p "$port" -F) ready=tcp_listens count=$iterations rows=1
+
+	[[ $1 != *_lat ]] || options+=(-C)
+	[[ " $* " != *' -R '* ]] || ready=cm_listens
+	[[ " $* " != *' -a '* ]] || count=5 rows=23
+	options+=(-n "$count")
+	[[ " $* " != *' -q 8 '* ]] || count=$((8 * count))
+
+	pair "$ready" "$@" "${options[@]}"
+	expect client 'Device\s+: adverb0'
+	expect client "^ *[0-9]+ +$count " "$rows"
+}
+
+at_once=3
+for verb in send write read atomic; do
+	for program in "ib_${verb}_bw" "ib_${verb}_lat"; do
+		check run "$program"
+		check run "$program" -R
+		[[ $verb == atomic ]] || check run "$program" -a
+		[[ $verb == write ]] || check run "$program" -e
+		[[ $verb == read || $verb == atomic ]] || check run "$program" -c UC
+		[[ $verb != send ]] || check run "$program" -c UD
+	done
+	check run "ib_${verb}_bw" -b
+	check run "ib_${verb}_bw" -q 8
+done
+check run ib_atomic_bw -A CMP_AND_SWAP
+check run ib_send_bw -c UD -R
+check run ib_send_bw --use-srq
+check run ib_send_bw -c XRC
+check run ib_write_bw -c XRC
+check run ib_read_bw --odp
+finish

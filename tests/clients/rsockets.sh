@@ -1,0 +1,49 @@
+#!/bin/bash
+# rsockets, the socket API inside librdmacm.
+set -u
+# shellcheck source=tests/clients/cases.sh
+source "$(dirname "$0")/cases.sh"
+
+# stream PROGRAM SIZE [OPTION]...: -T v verifies every byte.
+stream() {
+	local command=("$1" -p "$port" -S "$2" -C 10 -I 10 -T v "${@:3}")
+
+	start_server cm_listens "${command[@]}"
+	run_client "${command[@]}" -s 127.0.0.1
+	wait_server
+	expect client '^custom '
+	expect server '^custom '
+	expect_no 'verification failed'
+}
+
+copy() {
+	head -c 20000003 /dev/urandom >original
+	start_server cm_listens rcopy -p "$port"
+	run_client rcopy original 127.0.0.1:copy -p "$port"
+	expect client '^20000003 bytes in'
+	cmp original copy
+}
+
+# A datagram rsocket is a UDP socket too, which carries the first message to each peer.
+udp_bound() {
+	[[ $(ss --no-header --listening --udp "sport = :$port") ]]
+}
+
+datagrams() {
+	start_server udp_bound udpong -b 127.0.0.1 -p "$port" "$@"
+	run_client udpong -s 127.0.0.1 -p "$port" -S 1000 -C 200 -T e "$@"
+	expect client '^custom +1000 +200 '
+}
+
+for size in 1 4000 1000000; do
+	check stream rstream "$size"
+	check stream riostream "$size"
+done
+check stream rstream 4000 -T blocking
+check stream rstream 4000 -T async
+check stream rstream 4000 -T resolve
+check stream riostream 4000 -T blocking
+check copy
+check datagrams
+check datagrams -T blocking
+finish
