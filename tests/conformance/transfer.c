@@ -33,11 +33,6 @@ static const size_t sizes[] = {
 	9 * MIB,
 };
 
-static bool takes_receive(enum ibv_wr_opcode opcode)
-{
-	return opcode == SEND || opcode == SEND_IMM || opcode == WRITE_IMM;
-}
-
 static void expect_delivery(struct ibv_qp *qp, enum ibv_wr_opcode opcode, size_t size)
 {
 	expect_receive(qp, .id = size, .length = size, .immediate = IMMEDIATE,

@@ -24,6 +24,11 @@ const char *opcode_name(enum ibv_wr_opcode opcode)
 	return opcodes[opcode].name;
 }
 
+bool takes_receive(enum ibv_wr_opcode opcode)
+{
+	return opcodes[opcode].completion == IBV_WC_SEND || opcode == WRITE_IMM;
+}
+
 static bool is_atomic(enum ibv_wr_opcode opcode)
 {
 	return opcode == FETCH_ADD || opcode == COMPARE_SWAP;
@@ -296,4 +301,24 @@ void expect_working(struct ibv_qp *qp)
 	expect_only(sink, 0, length, id);
 	free_buffer(source);
 	free_buffer(sink);
+}
+
+struct rig make_rig_with(size_t size, const struct qp_options *options)
+{
+	struct rig rig = { .buffer = make_buffer(size) };
+
+	rig.qp = connected_qp_with(options);
+	rig.peer = remote_of(rig.buffer);
+	exchange(&rig.peer, sizeof(rig.peer));
+	return rig;
+}
+
+void attempt_request(struct request *request)
+{
+	struct ibv_qp *qp = connected_qp();
+
+	if (is_requester())
+		perform_request(qp, request);
+	barrier();
+	destroy(qp);
 }

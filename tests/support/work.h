@@ -84,4 +84,19 @@ void expect_no_completion(struct ibv_cq *cq);
 /* Both ends call this: a SEND each way shows that their connected QPs work. */
 void expect_working(struct ibv_qp *qp);
 
+/* What most tests start from: connected QPs, a blank buffer at each end, and the other's. */
+struct rig {
+	struct ibv_qp *qp;
+	struct buffer buffer;
+	struct remote peer;
+};
+
+#define make_rig(size, ...) make_rig_with(size, OPTIONS(__VA_ARGS__))
+struct rig make_rig_with(size_t size, const struct qp_options *options);
+
+/* Both ends call this: on new QPs, the requester's @request ends with its status. */
+#define attempt(...) attempt_request(REQUEST(__VA_ARGS__))
+void attempt_request(struct request *request);
+
+bool takes_receive(enum ibv_wr_opcode opcode);
 const char *opcode_name(enum ibv_wr_opcode opcode);
