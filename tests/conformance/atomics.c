@@ -3,7 +3,8 @@
 
 #define START 0x0123456789abcdefULL
 
-static uint64_t atomically(struct rig rig, enum ibv_wr_opcode opcode, uint64_t operand, uint64_t swap)
+static uint64_t atomically(struct rig rig, enum ibv_wr_opcode opcode, uint64_t operand,
+			   uint64_t swap)
 {
 	perform(rig.qp, .opcode = opcode, .local = part(rig.buffer, 16, 8),
 		.remote = at(rig.peer, 8), .operand = operand, .swap = swap);
@@ -92,7 +93,9 @@ TEST(short_result_buffer_is_not_overrun)
 
 TEST(pipelined_atomics_run_once_each_and_in_order_with_writes)
 {
-	enum { ADDS = 60 };
+	enum {
+		ADDS = 60
+	};
 	struct rig rig = make_rig((size_t)8 * (ADDS + 1));
 	const size_t initial = (size_t)8 * ADDS;
 
@@ -115,7 +118,9 @@ TEST(pipelined_atomics_run_once_each_and_in_order_with_writes)
 /* Each end adds through a QP to the responder, which is so its own peer too. */
 TEST_WITH_ENDS(contending_processes_lose_no_update, 4)
 {
-	enum { ADDS = 500 };
+	enum {
+		ADDS = 500
+	};
 	struct buffer buffer = make_buffer(16);
 	struct ibv_qp *mine = make_qp();
 	struct address address = address_of(mine);

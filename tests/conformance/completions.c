@@ -406,9 +406,10 @@ SOLO_TEST(ending_a_poll_early_leaves_the_rest)
 		ibv_end_poll(cq);
 	}
 	expect_status(ibv_cq_ex_to_cq(cq), 2, IBV_WC_WR_FLUSH_ERR);
-	expect_null(ibv_create_cq_ex(context(), &(struct ibv_cq_init_attr_ex){
-							.cqe = 1, .wc_flags = 1ULL << 40 }),
-		    EOPNOTSUPP);
+	expect_null(
+		ibv_create_cq_ex(context(),
+				 &(struct ibv_cq_init_attr_ex){ .cqe = 1, .wc_flags = 1ULL << 40 }),
+		EOPNOTSUPP);
 }
 
 static uint64_t nanoseconds(struct timespec time)

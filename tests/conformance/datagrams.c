@@ -70,7 +70,8 @@ static void send_every_size(bool extended)
 {
 	struct station station = paired_station(extended);
 
-	for (size_t length = 0; length <= mtu(); length += length < 130 ? 1 : (mtu() - length) / 3 + 1) {
+	for (size_t length = 0; length <= mtu();
+	     length += length < 130 ? 1 : (mtu() - length) / 3 + 1) {
 		trying("%zu bytes", length);
 		listen_once(station);
 		barrier();
@@ -199,7 +200,8 @@ TEST(wrong_qkey_is_dropped)
 {
 	struct station station = paired_station(false);
 
-	expect_dropped(station, (struct destination){ station.to.ah, station.to.qp_number, QKEY + 1 });
+	expect_dropped(station,
+		       (struct destination){ station.to.ah, station.to.qp_number, QKEY + 1 });
 	expect_explanation("ud-dropped");
 }
 

@@ -174,7 +174,8 @@ static void run_model(unsigned directions)
 		barrier();
 		for (const struct lane *lane = lanes; lane < lanes + count; lane++) {
 			if (lane->requesting)
-				expect_bytes(lane->memory.bytes, lane->model_sinks, lane->sinks_used);
+				expect_bytes(lane->memory.bytes, lane->model_sinks,
+					     lane->sinks_used);
 			else
 				expect_bytes(lane->memory.bytes, lane->model_arena, ARENA);
 		}

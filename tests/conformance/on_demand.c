@@ -8,7 +8,8 @@
 
 static void map_afresh(uint8_t *bytes, size_t size, int protection)
 {
-	expect(mmap(bytes, size, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == bytes);
+	expect(mmap(bytes, size, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) ==
+	       bytes);
 }
 
 static struct ibv_mr *implicit_region(void)
@@ -38,7 +39,8 @@ static void exercise(struct buffer buffer)
 			fill(buffer.bytes, size, 2);
 			perform(qp, .opcode = WRITE, .local = sge, .remote = target);
 			blank(buffer.bytes, 8);
-			perform(qp, .opcode = FETCH_ADD, .local = part(buffer, 0, 8), .remote = target);
+			perform(qp, .opcode = FETCH_ADD, .local = part(buffer, 0, 8),
+				.remote = target);
 		} else {
 			expect_receive(qp, .id = 1, .length = size);
 		}

@@ -64,8 +64,8 @@ TEST(fence_keeps_a_write_from_overtaking_a_read)
 			fill(rig.buffer.bytes, LARGE, 1);
 		barrier();
 		if (is_requester()) {
-			post(rig.qp, .opcode = READ, .id = 1, .local = part(rig.buffer, 0, sizes[i]),
-			     .remote = rig.peer);
+			post(rig.qp, .opcode = READ, .id = 1,
+			     .local = part(rig.buffer, 0, sizes[i]), .remote = rig.peer);
 			post(rig.qp, .opcode = WRITE, .id = 2, .local = part(source, 0, 8),
 			     .remote = at(rig.peer, sizes[i] - 8), .flags = IBV_SEND_FENCE);
 			expect_done(rig.qp, 1);
@@ -103,7 +103,10 @@ TEST(fenced_send_carries_what_the_read_before_it_fetched)
 /* Requests beyond max_rd_atomic wait in the send queue; they are no error. */
 TEST(reads_beyond_the_depth_wait_their_turn)
 {
-	enum { READS = 60, LENGTH = 3001 };
+	enum {
+		READS = 60,
+		LENGTH = 3001
+	};
 	struct rig rig = make_rig((size_t)READS * LENGTH, .reads_out = 2, .reads_in = 2);
 
 	if (is_responder())

@@ -1,4 +1,5 @@
-/* What a post accepts and refuses: lists, scatter and gather, inline data, signalling, full queues. */
+/* What a post accepts and refuses: lists, scatter and gather, inline data, signalling, full queues.
+ */
 #include "support/work.h"
 
 #define MAX_SGES 30
@@ -63,7 +64,8 @@ static void scatter_and_gather(struct ibv_qp *qp, enum ibv_wr_opcode opcode, siz
 	int counts[2];
 
 	for (unsigned end = 0; end < 2; end++) {
-		counts[end] = 1 + (int)random_below(end == RESPONDER && opcode != SEND ? 1 : MAX_SGES);
+		counts[end] =
+			1 + (int)random_below(end == RESPONDER && opcode != SEND ? 1 : MAX_SGES);
 		cut(sges[end], counts[end], buffer, length);
 	}
 
@@ -94,7 +96,8 @@ static void scatter_and_gather(struct ibv_qp *qp, enum ibv_wr_opcode opcode, siz
 
 static void scatter_and_gather_many(bool extended)
 {
-	struct ibv_qp *qp = connected_qp(.sges = MAX_SGES, .inline_size = 400, .extended = extended);
+	struct ibv_qp *qp =
+		connected_qp(.sges = MAX_SGES, .inline_size = 400, .extended = extended);
 
 	for (size_t length = 1; length < 3 * MIB; length += length / 2 + 1) {
 		scatter_and_gather(qp, SEND, length, 0);
@@ -140,7 +143,11 @@ TEST(pieces_may_come_from_different_regions_and_the_last_be_partly_filled)
 /* No receive is posted until the source has been overwritten, so every message is sent again. */
 static void reuse_inline_source(bool extended)
 {
-	enum { MESSAGES = 21, STEP = 20, ROOM = (MESSAGES - 1) * STEP };
+	enum {
+		MESSAGES = 21,
+		STEP = 20,
+		ROOM = (MESSAGES - 1) * STEP
+	};
 	struct rig rig = make_rig(ROOM, .inline_size = ROOM, .extended = extended);
 	uint8_t unregistered[ROOM];
 
@@ -207,7 +214,8 @@ TEST(opcodes_that_a_transport_lacks_are_refused)
 	struct ibv_sge word = whole(uc.buffer);
 
 	expect_error(try_post(uc.qp, .opcode = READ, .local = word, .remote = uc.peer), EINVAL);
-	expect_error(try_post(uc.qp, .opcode = FETCH_ADD, .local = word, .remote = uc.peer), EINVAL);
+	expect_error(try_post(uc.qp, .opcode = FETCH_ADD, .local = word, .remote = uc.peer),
+		     EINVAL);
 	expect_error(try_post(ud, .opcode = WRITE, .local = word, .to = to), EINVAL);
 	expect_error(try_post(ud, .opcode = READ, .local = word, .to = to), EINVAL);
 	expect_error(try_post(connected_qp(), .opcode = 99, .local = word), EINVAL);

@@ -50,7 +50,9 @@ TEST(target_that_has_just_stopped_polling)
 
 TEST(requester_that_posts_and_walks_away)
 {
-	enum { PIECES = 32 };
+	enum {
+		PIECES = 32
+	};
 	const size_t piece = LARGE / PIECES;
 	struct rig rig = make_rig(LARGE);
 	struct buffer echo = make_buffer(LARGE);

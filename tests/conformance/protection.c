@@ -1,4 +1,5 @@
-/* Bad keys, bounds and rights get the specification's status, and change no memory at either end. */
+/* Bad keys, bounds and rights get the specification's status, and change no memory at either end.
+ */
 #include "support/work.h"
 
 #define LARGE (300 * KIB)
@@ -57,7 +58,8 @@ static void expect_remote_fault(enum fault fault)
 		trying("%s of %zu bytes", opcode_name(op->opcode), op->length);
 		post_receive(qp, 1, NO_SGE);
 
-		struct remote target = responders(faulty(fault, memory, op->length, op->right, false));
+		struct remote target =
+			responders(faulty(fault, memory, op->length, op->right, false));
 
 		if (is_requester())
 			perform(qp, .opcode = op->opcode, .local = part(memory, 0, op->length),
@@ -88,7 +90,8 @@ static void expect_local_fault(enum fault fault)
 		trying("%s of %zu bytes", opcode_name(op->opcode), op->length);
 		if (fault == NO_RIGHT && op->opcode == WRITE)
 			continue;
-		/* The atomics add nothing and swap nothing: they may run before the fault is seen. */
+		/* The atomics add nothing and swap nothing: they may run before the fault is seen.
+		 */
 		attempt(.opcode = op->opcode, .local = faulty_sge(fault, memory, op->length),
 			.remote = target, .status = IBV_WC_LOC_PROT_ERR);
 		expect_pattern(memory.bytes, memory.size, rank());
@@ -112,7 +115,8 @@ static void expect_message_fault(enum fault fault, unsigned end)
 		barrier();
 		if (is_requester())
 			perform(qp, .opcode = SEND, .local = sge,
-				.status = end == REQUESTER ? IBV_WC_LOC_PROT_ERR : IBV_WC_REM_OP_ERR);
+				.status =
+					end == REQUESTER ? IBV_WC_LOC_PROT_ERR : IBV_WC_REM_OP_ERR);
 		else if (end == RESPONDER)
 			expect_status(qp->recv_cq, 1, IBV_WC_LOC_PROT_ERR);
 		barrier();

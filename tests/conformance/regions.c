@@ -151,8 +151,8 @@ TEST(iova_addresses_the_region_at_both_ends)
 	for (size_t i = 0; i < COUNT(iovas); i++) {
 		for (size_t size = 50; size < MIB; size *= 100) {
 			uint8_t *bytes = map_blank(size);
-			struct ibv_mr *mr =
-				own(ibv_reg_mr_iova(default_pd(), bytes, size, iovas[i], ALL_RIGHTS));
+			struct ibv_mr *mr = own(
+				ibv_reg_mr_iova(default_pd(), bytes, size, iovas[i], ALL_RIGHTS));
 
 			write_read_and_send(bytes, size, mr, iovas[i]);
 		}
@@ -185,13 +185,15 @@ TEST(deregistering_one_of_two_overlapping_regions_leaves_the_other)
 
 TEST(thousands_of_regions_keep_their_own_keys)
 {
-	enum { REGIONS = 1500 };
+	enum {
+		REGIONS = 1500
+	};
 	struct rig rig = make_rig(REGIONS);
 	struct remote *remotes = allocate(REGIONS, sizeof(*remotes));
 
 	for (size_t i = 0; i < REGIONS && is_responder(); i++)
-		remotes[i] =
-			remote_of(register_buffer(default_pd(), rig.buffer.bytes + i, 1, ALL_RIGHTS));
+		remotes[i] = remote_of(
+			register_buffer(default_pd(), rig.buffer.bytes + i, 1, ALL_RIGHTS));
 	share(RESPONDER, remotes, REGIONS * sizeof(*remotes));
 	if (is_requester())
 		fill(rig.buffer.bytes, REGIONS, 1);
@@ -258,12 +260,13 @@ SOLO_TEST(bad_reregistration_is_refused)
 {
 	struct buffer buffer = make_buffer(PAGE);
 
-	assert_int_equal(ibv_rereg_mr(buffer.mr, 1 << 10, NULL, NULL, 0, 0), IBV_REREG_MR_ERR_INPUT);
+	assert_int_equal(ibv_rereg_mr(buffer.mr, 1 << 10, NULL, NULL, 0, 0),
+			 IBV_REREG_MR_ERR_INPUT);
 	assert_int_equal(
 		ibv_rereg_mr(buffer.mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, buffer.bytes, 0, 0),
 		IBV_REREG_MR_ERR_INPUT);
-	expect(ibv_rereg_mr(buffer.mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, buffer.bytes, 2 * PAGE,
-			    0) < 0);
+	expect(ibv_rereg_mr(buffer.mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, buffer.bytes,
+			    2 * PAGE, 0) < 0);
 	expect(ibv_rereg_mr(buffer.mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0,
 			    IBV_ACCESS_REMOTE_WRITE) < 0);
 	allow_explanations();

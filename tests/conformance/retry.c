@@ -14,7 +14,8 @@ TEST(message_waits_for_a_receive_and_arrives_once)
 
 		if (is_requester()) {
 			fill(rig.buffer.bytes, size, i);
-			post(rig.qp, .opcode = opcode, .local = whole(rig.buffer), .remote = rig.peer);
+			post(rig.qp, .opcode = opcode, .local = whole(rig.buffer),
+			     .remote = rig.peer);
 			expect_no_completion(rig.qp->send_cq);
 		}
 		barrier();

@@ -36,7 +36,10 @@ static void provide(struct ibv_srq *srq, uint64_t first, uint64_t count)
 
 TEST(qps_of_every_type_draw_on_one_queue_in_order)
 {
-	enum { SLOT = 200, MESSAGES = 12 };
+	enum {
+		SLOT = 200,
+		MESSAGES = 12
+	};
 	const enum ibv_qp_type types[] = { IBV_QPT_RC, IBV_QPT_UD, IBV_QPT_RC, IBV_QPT_UC };
 	struct ibv_srq *srq = make_srq(MESSAGES, 1);
 	struct buffer buffer = make_buffer((size_t)MESSAGES * SLOT);
@@ -64,7 +67,9 @@ TEST(qps_of_every_type_draw_on_one_queue_in_order)
 /* Each message keeps the receive that it started in, however the QPs' pieces interleave. */
 TEST(large_messages_on_several_qps_do_not_mix)
 {
-	enum { QPS = 4 };
+	enum {
+		QPS = 4
+	};
 	const size_t size = MIB + 3;
 	struct ibv_srq *srq = make_srq(QPS, 1);
 	struct buffer buffer = make_buffer(QPS * size);
@@ -79,7 +84,8 @@ TEST(large_messages_on_several_qps_do_not_mix)
 	for (size_t i = 0; i < QPS && is_requester(); i++)
 		post(qps[i], .opcode = SEND, .local = part(buffer, i, size));
 	for (size_t i = 0; i < QPS; i++) {
-		struct ibv_wc wc = next_completion(is_requester() ? qps[i]->send_cq : qps[i]->recv_cq);
+		struct ibv_wc wc =
+			next_completion(is_requester() ? qps[i]->send_cq : qps[i]->recv_cq);
 
 		assert_int_equal(wc.status, IBV_WC_SUCCESS);
 		if (is_responder())

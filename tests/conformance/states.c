@@ -7,8 +7,7 @@ static struct ibv_qp *qp_in(enum ibv_qp_state state, enum ibv_qp_type type)
 {
 	struct ibv_qp *qp = make_qp(.type = type);
 
-	bring_up(qp, state < IBV_QPS_RTS ? state : IBV_QPS_RTS,
-		 address_of(qp), OPTIONS());
+	bring_up(qp, state < IBV_QPS_RTS ? state : IBV_QPS_RTS, address_of(qp), OPTIONS());
 	if (state > IBV_QPS_RTS)
 		move_qp(qp, state);
 	return qp;
@@ -83,15 +82,15 @@ SOLO_TEST(each_required_attribute_is_required)
 	expect_explanation("qp-attr-missing");
 }
 
-#define EXPECT_VALUE_REFUSED(state, field, value)                       \
-	do {                                                            \
-		struct ibv_qp *qp = qp_in((state)-1, IBV_QPT_RC);       \
-		struct transition step = step_to(state, qp);            \
-                                                                        \
-		trying(#field);                                         \
-		step.attr.field = value;                                \
-		expect_refused(qp, step);                               \
-		bring_up(qp, IBV_QPS_RTS, address_of(qp), OPTIONS());   \
+#define EXPECT_VALUE_REFUSED(state, field, value)                     \
+	do {                                                          \
+		struct ibv_qp *qp = qp_in((state)-1, IBV_QPT_RC);     \
+		struct transition step = step_to(state, qp);          \
+                                                                      \
+		trying(#field);                                       \
+		step.attr.field = value;                              \
+		expect_refused(qp, step);                             \
+		bring_up(qp, IBV_QPS_RTS, address_of(qp), OPTIONS()); \
 	} while (0)
 
 SOLO_TEST(values_out_of_range_are_refused)
@@ -152,9 +151,9 @@ SOLO_TEST(posts_are_refused_until_the_queue_is_ready)
 			struct ibv_qp *qp = qp_in(state, types[type]);
 
 			trying("type %d in state %d", types[type], state);
-			expect_error(try_post(qp, .opcode = SEND,
-					      .to = destination_of(address_of(qp))),
-				     EINVAL);
+			expect_error(
+				try_post(qp, .opcode = SEND, .to = destination_of(address_of(qp))),
+				EINVAL);
 			expect_error(try_post_receive(qp, 1, NO_SGE),
 				     state == IBV_QPS_RESET ? EINVAL : 0);
 		}

@@ -137,7 +137,8 @@ BOTH_TYPES(gives_nothing_before_it_is_bound)
 {
 	struct scene scene = make_scene(type, false);
 
-	expect_closed(scene, responders((struct remote){ (uintptr_t)scene.memory.bytes, scene.rkey }));
+	expect_closed(scene,
+		      responders((struct remote){ (uintptr_t)scene.memory.bytes, scene.rkey }));
 }
 
 BOTH_TYPES(holds_its_region_until_it_is_freed)

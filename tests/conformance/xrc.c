@@ -52,8 +52,8 @@ static struct inbox make_inbox(struct ibv_xrcd *domain)
 	struct inbox inbox = { .cq = make_cq(16) };
 	struct ibv_srq_init_attr_ex attr = {
 		.attr = { .max_wr = 16, .max_sge = 1 },
-		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD |
-			     IBV_SRQ_INIT_ATTR_CQ,
+		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
+			     IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
 		.srq_type = IBV_SRQT_XRC,
 		.pd = default_pd(),
 		.xrcd = domain,
@@ -104,9 +104,11 @@ static void exercise(struct ibv_qp *qp, uint32_t receiver, unsigned owner, struc
 		fill(buffer.bytes, 2 * size, 1);
 		post(qp, .opcode = WRITE, .local = second, .remote = target, .srq_number = number,
 		     .unsignalled = true);
-		perform(qp, .opcode = SEND_IMM, .local = first, .srq_number = number, .immediate = 5);
+		perform(qp, .opcode = SEND_IMM, .local = first, .srq_number = number,
+			.immediate = 5);
 		blank(buffer.bytes + size, size);
-		perform(qp, .opcode = READ, .local = second, .remote = target, .srq_number = number);
+		perform(qp, .opcode = READ, .local = second, .remote = target,
+			.srq_number = number);
 		expect_pattern(buffer.bytes, 2 * size, 1);
 		perform(qp, .opcode = FETCH_ADD, .local = part(buffer, 0, 8), .remote = target,
 			.srq_number = number);

@@ -222,6 +222,16 @@ void await_death(pid_t pid)
 	await(all_threads_in(pid, "ZX"));
 }
 
+void await_stop(pid_t pid)
+{
+	await(all_threads_in(pid, "TZ"));
+}
+
+void await_sleep(pid_t pid)
+{
+	await(all_threads_in(pid, "S"));
+}
+
 void kill_end(unsigned end)
 {
 	allow_leaving(end);
@@ -232,7 +242,7 @@ void kill_end(unsigned end)
 void stop_end(unsigned end)
 {
 	expect_ok(kill(end_pid(end), SIGSTOP));
-	await(all_threads_in(end_pid(end), "T"));
+	await_stop(end_pid(end));
 }
 
 void resume_end(unsigned end)

@@ -127,7 +127,11 @@ void resume_end(unsigned end);
 
 /* @end may exit with status 0, be killed or exec without returning from the test. */
 void allow_leaving(unsigned end);
+
+/* These return once every thread of @pid is in that state. */
+void await_sleep(pid_t pid);
 void await_death(pid_t pid);
+void await_stop(pid_t pid);
 
 /* Runs when the test has returned in every end. */
 void at_test_end(void (*function)(void));

@@ -1,0 +1,168 @@
+/* All the QPs between two processes share their rings, and must not notice. */
+#include "local/process.h"
+
+#define LARGE (2 * MIB)
+
+TEST(qp_without_receives_does_not_stall_the_others)
+{
+	struct rig stalled = make_rig(LARGE);
+	struct ibv_qp *other = connected_qp();
+
+	for (uint64_t id = 0; id < 40; id++)
+		post(stalled.qp, .opcode = SEND, .id = id,
+		     .local = part(stalled.buffer, 0, id % 4 ? 4 * KIB : LARGE / 2));
+	for (int round = 0; round < 50; round++)
+		expect_working(other);
+	for (uint64_t id = 0; id < 40; id++) {
+		post_receive(stalled.qp, id, part(stalled.buffer, LARGE / 2, LARGE / 2));
+		expect_receive(stalled.qp, .id = id, .length = id % 4 ? 4 * KIB : LARGE / 2);
+	}
+	for (uint64_t id = 0; id < 40; id++)
+		expect_status(stalled.qp->send_cq, id, IBV_WC_SUCCESS);
+}
+
+/* Each end fills its ring with requests whose answers need room in the other. */
+TEST(rings_full_in_both_directions_do_not_deadlock)
+{
+	enum {
+		QPS = 24,
+		DEPTH = 60,
+		SLOT = 12 * 1024
+	};
+	const enum ibv_wr_opcode opcodes[] = { FETCH_ADD, WRITE, READ };
+	struct ibv_cq *cq = make_cq(QPS * DEPTH);
+	struct rig rigs[QPS];
+
+	for (size_t i = 0; i < QPS; i++) {
+		rigs[i] = make_rig((size_t)4 * SLOT, .send_cq = cq);
+		fill(rigs[i].buffer.bytes, SLOT, i);
+	}
+	barrier();
+	if (is_requester())
+		stop_end(RESPONDER);
+	for (size_t n = 0; n < (size_t)QPS * DEPTH; n++) {
+		struct rig *rig = &rigs[n % QPS];
+		enum ibv_wr_opcode opcode = opcodes[n / QPS % 3];
+		size_t near = opcode == WRITE ? 0 : opcode == READ ? 2 : 3;
+
+		post(rig->qp, .opcode = opcode, .remote = at(rig->peer, opcode == WRITE ? SLOT : 0),
+		     .local = part(rig->buffer, near * SLOT, opcode == FETCH_ADD ? 8 : SLOT));
+	}
+	resume_end(RESPONDER);
+	for (int n = 0; n < QPS * DEPTH; n++)
+		expect_status(cq, 0, IBV_WC_SUCCESS);
+	barrier();
+	for (size_t n = 0; n < (size_t)3 * QPS; n++)
+		expect_pattern(rigs[n / 3].buffer.bytes + n % 3 * SLOT, SLOT, n / 3);
+}
+
+TEST_WITH_ENDS(stopped_peer_does_not_stall_datagrams_to_another, 3)
+{
+	struct ibv_qp *qp = make_qp(.type = IBV_QPT_UD);
+	struct buffer buffer = make_buffer(2 * KIB);
+	struct address mine = address_of(qp);
+	struct address all[3];
+
+	bring_up(qp, IBV_QPS_RTS, mine, OPTIONS());
+	post_receive(qp, 1, whole(buffer));
+	gather(&mine, all, sizeof(mine));
+	if (rank() == 0) {
+		struct destination stopped = destination_of(all[1]);
+
+		stop_end(1);
+		for (int i = 0; i < 5000; i++)
+			perform(qp, .opcode = SEND, .local = part(buffer, 0, KIB), .to = stopped);
+		perform(qp, .opcode = SEND, .to = destination_of(all[2]));
+		expect_receive(qp, .id = 1, .length = GRH_SIZE);
+		resume_end(1);
+	} else if (rank() == 2) {
+		expect_receive(qp, .id = 1, .length = GRH_SIZE);
+		perform(qp, .opcode = SEND, .to = destination_of(all[0]));
+	}
+	allow_explanations();
+}
+
+/* The QP allows a millisecond or two of silence in all. */
+TEST(stopped_peer_does_not_use_up_retries)
+{
+	struct rig rig = make_rig(LARGE, .timeout = 8, .retries = 1, .rnr_retries = 0);
+
+	for (int round = 0; round < 2; round++) {
+		post_receive(rig.qp, 1, whole(rig.buffer));
+		barrier();
+		if (is_responder()) {
+			expect_receive(rig.qp, .id = 1, .length = LARGE);
+			continue;
+		}
+		stop_end(RESPONDER);
+		post(rig.qp, .opcode = FETCH_ADD, .id = 1, .local = part(rig.buffer, 0, 8),
+		     .remote = rig.peer);
+		post(rig.qp, .opcode = SEND, .id = 2, .local = whole(rig.buffer));
+		sleep_ms(200);
+		expect_no_completion(rig.qp->send_cq);
+		resume_end(RESPONDER);
+		expect_status(rig.qp->send_cq, 1, IBV_WC_SUCCESS);
+		expect_status(rig.qp->send_cq, 2, IBV_WC_SUCCESS);
+	}
+}
+
+TEST(connecting_to_a_stopped_peer_does_not_block)
+{
+	struct ibv_qp *qp = make_qp();
+	struct address peer = peer_address(qp);
+
+	if (is_requester()) {
+		stop_end(RESPONDER);
+		bring_up(qp, IBV_QPS_RTS, peer, OPTIONS());
+		post(qp, .opcode = WRITE);
+		expect_no_completion(qp->send_cq);
+		resume_end(RESPONDER);
+	}
+	barrier();
+	bring_up(qp, IBV_QPS_RTS, peer, OPTIONS());
+	if (is_requester())
+		expect_status(qp->send_cq, 0, IBV_WC_SUCCESS);
+	expect_working(qp);
+}
+
+TEST(send_completes_only_once_it_is_placed)
+{
+	struct rig rig = make_rig(8);
+
+	expect_working(rig.qp);
+	post_receive(rig.qp, 1, whole(rig.buffer));
+	barrier();
+	if (is_requester()) {
+		stop_end(RESPONDER);
+		fill(rig.buffer.bytes, 8, 1);
+		post(rig.qp, .opcode = SEND, .local = whole(rig.buffer), .flags = IBV_SEND_INLINE);
+		expect_no_completion(rig.qp->send_cq);
+		resume_end(RESPONDER);
+		expect_status(rig.qp->send_cq, 0, IBV_WC_SUCCESS);
+	}
+	barrier();
+	expect_pattern(rig.buffer.bytes, 8, 1);
+}
+
+TEST(send_queue_slots_come_free_only_when_a_completion_is_polled)
+{
+	struct rig rig = make_rig(4, .send_wrs = 4, .send_cq = make_cq(16));
+
+	if (is_requester())
+		fill(rig.buffer.bytes, 4, 1);
+	for (size_t i = 0; i < 4 && is_requester(); i++)
+		post(rig.qp, .opcode = WRITE, .id = i, .local = part(rig.buffer, i, 1),
+		     .remote = at(rig.peer, i), .unsignalled = i != 1);
+	await_last_byte(rig.buffer.bytes, 4, 1);
+	barrier();
+	if (is_responder())
+		return;
+	linger();
+	expect_error(try_post(rig.qp, .opcode = WRITE), ENOMEM);
+	expect_status(rig.qp->send_cq, 1, IBV_WC_SUCCESS);
+	post(rig.qp, .opcode = WRITE, .unsignalled = true);
+	post(rig.qp, .opcode = WRITE, .unsignalled = true);
+	expect_no_completion(rig.qp->send_cq);
+	expect_error(try_post(rig.qp, .opcode = WRITE), ENOMEM);
+	expect_explanation("sq-full");
+}
