@@ -7,6 +7,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "local/process.h"
 
 #define LARGE (4 * MIB)
@@ -266,8 +267,7 @@ __attribute__((constructor)) static void be_the_new_program(void)
 	if (!old)
 		return;
 
-	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-	void *bytes = mmap((void *)old, PAGE, PROT_READ | PROT_WRITE,
+	void *bytes = mmap(adv_pointer(old), PAGE, PROT_READ | PROT_WRITE,
 			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
 
 	expect((uintptr_t)bytes == old);
@@ -286,9 +286,8 @@ static void *map_in_a_quiet_place(void)
 #else
 	const uintptr_t place = 0x50000000;
 #endif
-	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-	void *bytes = mmap((void *)place, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
-			   -1, 0);
+	void *bytes = mmap(adv_pointer(place), PAGE, PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	expect(bytes != MAP_FAILED);
 	return bytes;

@@ -302,7 +302,7 @@ uint32_t random_below(uint32_t limit)
 	return (uint32_t)(((uint64_t)number * limit) >> 31);
 }
 
-/* Leaves the stack for the runner to put into words. libc's frames say nothing. */
+/* Leaves the stack for the runner to put into words. libc's and cmocka's frames say nothing. */
 static void record_stack(int signal)
 {
 	void *addresses[COUNT(record->frames)];
@@ -314,7 +314,7 @@ static void record_stack(int signal)
 		Dl_info info;
 
 		if (!dladdr1(addresses[i], &info, (void **)&object, RTLD_DL_LINKMAP) ||
-		    strstr(info.dli_fname, "/libc.so") ||
+		    strstr(info.dli_fname, "/libc.so") || strstr(info.dli_fname, "/libcmocka") ||
 		    record->frame_count == COUNT(record->frames))
 			continue;
 		snprintf(frame->object, sizeof(frame->object), "%s", info.dli_fname);

@@ -234,6 +234,8 @@ static void print_end(const struct run *run, unsigned end)
 	else
 		printf("--- end %u: exit status %d", end, WEXITSTATUS(status));
 	printf("%s%s\n%s", record->trying[0] ? ", trying " : "", record->trying, output);
+	if (*output && output[strlen(output) - 1] != '\n')
+		printf("\n");
 	free(output);
 	for (unsigned i = 0; i < record->frame_count && end < 4; i++)
 		print_frame(&record->frames[i]);

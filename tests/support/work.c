@@ -3,6 +3,8 @@
 #include <arpa/inet.h>
 #include <inttypes.h>
 
+#include "base/util.h"
+
 static const struct {
 	const char *name;
 	enum ibv_wc_opcode completion;
@@ -128,9 +130,7 @@ static void build_data(struct ibv_qp_ex *qp, const struct ibv_send_wr *wr)
 	}
 	expect(count <= COUNT(pieces));
 	for (size_t i = 0; i < count; i++)
-		/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-		pieces[i] =
-			(struct ibv_data_buf){ (void *)(uintptr_t)sges[i].addr, sges[i].length };
+		pieces[i] = (struct ibv_data_buf){ adv_pointer(sges[i].addr), sges[i].length };
 	if (count == 1)
 		ibv_wr_set_inline_data(qp, pieces->addr, pieces->length);
 	else
