@@ -2,7 +2,6 @@
 
 #include <linux/membarrier.h>
 #include <pthread.h>
-#include <sched.h>
 
 #include "base/clock.h"
 #include "base/sys.h"
@@ -47,24 +46,35 @@ static void withdraw_bias(void)
 	}
 }
 
-static void enter(void)
+/* Gives way to sleepers, whom a thread that polls in a loop would starve. */
+static bool try_mutex(void)
 {
-	bool entered = false;
+	return atomic_load_explicit(&waiters, memory_order_relaxed) == 0 &&
+	       pthread_mutex_trylock(&mutex) == 0;
+}
 
-	for (unsigned spins = 0; !entered && spins < SPINS_BEFORE_SLEEP; spins++) {
-		/* Queue behind sleepers: a thread that polls in a loop would starve them. */
-		if (atomic_load_explicit(&waiters, memory_order_relaxed) == 0)
-			entered = pthread_mutex_trylock(&mutex) == 0;
-		if (!entered)
-			adv_cpu_relax();
-	}
-	if (!entered) {
-		atomic_fetch_add(&waiters, 1);
-		pthread_mutex_lock(&mutex);
-		atomic_fetch_sub(&waiters, 1);
-	}
+static void entered(void)
+{
 	withdraw_bias();
 	adv_lock_self.inside_by_mutex = true;
+	if (last_holder != &adv_lock_self)
+		entries_in_a_row = 0;
+	last_holder = &adv_lock_self;
+	entries_in_a_row++;
+}
+
+static void enter(void)
+{
+	for (unsigned spins = 0; !try_mutex(); spins++) {
+		if (spins == SPINS_BEFORE_SLEEP) {
+			atomic_fetch_add(&waiters, 1);
+			pthread_mutex_lock(&mutex);
+			atomic_fetch_sub(&waiters, 1);
+			break;
+		}
+		adv_cpu_relax();
+	}
+	entered();
 }
 
 static void leave(void)
@@ -104,13 +114,17 @@ static void set_up(void)
 
 void adv_lock_mutex(void)
 {
-	atomic_store_explicit(&adv_lock_self.inside_by_bias, false, memory_order_release);
 	pthread_once(&once, set_up);
 	enter();
-	if (last_holder != &adv_lock_self)
-		entries_in_a_row = 0;
-	last_holder = &adv_lock_self;
-	entries_in_a_row++;
+}
+
+bool adv_trylock_mutex(void)
+{
+	pthread_once(&once, set_up);
+	if (!try_mutex())
+		return false;
+	entered();
+	return true;
 }
 
 void adv_unlock_mutex(void)

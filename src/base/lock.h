@@ -21,17 +21,32 @@ extern _Thread_local struct adv_lock_holder adv_lock_self;
 extern _Atomic(struct adv_lock_holder *) adv_lock_bias;
 
 void adv_lock_mutex(void);
+bool adv_trylock_mutex(void);
 void adv_unlock_mutex(void);
 
-static inline void adv_lock(void)
+static inline bool adv_lock_by_bias(void)
 {
 	struct adv_lock_holder *self = &adv_lock_self;
 
 	atomic_store_explicit(&self->inside_by_bias, true, memory_order_relaxed);
 	/* Pairs with the membarrier in withdraw_bias(). */
 	atomic_signal_fence(memory_order_seq_cst);
-	if (adv_unlikely(atomic_load_explicit(&adv_lock_bias, memory_order_acquire) != self))
+	if (adv_likely(atomic_load_explicit(&adv_lock_bias, memory_order_acquire) == self))
+		return true;
+	atomic_store_explicit(&self->inside_by_bias, false, memory_order_release);
+	return false;
+}
+
+static inline void adv_lock(void)
+{
+	if (!adv_lock_by_bias())
 		adv_lock_mutex();
+}
+
+/* Fails if another thread holds the mutex or sleeps on it. */
+static inline bool adv_trylock(void)
+{
+	return adv_lock_by_bias() || adv_trylock_mutex();
 }
 
 static inline void adv_unlock(void)

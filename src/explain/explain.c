@@ -62,8 +62,8 @@ static void report_at_exit(int status, void *unused)
 			shown = 1;
 		}
 		if (history->count > shown) {
-			snprintf(line, sizeof(line), "adverb: %s: %u more like this\n", ids[id].name,
-				 history->count - shown);
+			snprintf(line, sizeof(line), "adverb: %s: %u more like this\n",
+				 ids[id].name, history->count - shown);
 			print(line);
 		}
 	}
@@ -82,18 +82,37 @@ static unsigned count(struct history *history)
 	return history->count++;
 }
 
+/* @line already holds its prefix. */
+static ADV_PRINTF(2, 0) void finish_line(char line[LINE_SIZE], const char *format, va_list values)
+{
+	size_t start = strlen(line);
+
+	vsnprintf(line + start, LINE_SIZE - start - 1, format, values);
+	memcpy(line + strlen(line), "\n", 2);
+}
+
+void adv_note(const char *format, ...)
+{
+	char line[LINE_SIZE] = "adverb: ";
+	va_list values;
+
+	va_start(values, format);
+	finish_line(line, format, values);
+	va_end(values);
+	print(line);
+}
+
 void adv_explain(enum adv_id id, const char *format, ...)
 {
 	struct history *history = &histories[id];
 	int saved_errno = errno;
 	char line[LINE_SIZE];
 	va_list values;
-	int start = snprintf(line, sizeof(line), "adverb: %s: ", ids[id].name);
 
+	snprintf(line, sizeof(line), "adverb: %s: ", ids[id].name);
 	va_start(values, format);
-	vsnprintf(line + start, sizeof(line) - (size_t)start - 1, format, values);
+	finish_line(line, format, values);
 	va_end(values);
-	memcpy(line + strlen(line), "\n", 2);
 
 	unsigned earlier = count(history);
 

@@ -16,3 +16,6 @@ ADV_COLD ADV_PRINTF(2, 3) void adv_explain(enum adv_id id, const char *format, .
 /* Explains that the system would not provide @what, and evaluates to @error, which is -errno. */
 #define adv_refuse_resource(error, what) (adv_explain_resource(error, what), (error))
 ADV_COLD void adv_explain_resource(int error, const char *what);
+
+/* Reports "adverb: text", for what the user has asked to be told. */
+ADV_COLD ADV_PRINTF(1, 2) void adv_note(const char *format, ...);
