@@ -1,6 +1,6 @@
 /*
- * The engine: one thread for each process, which does what nobody polls for. It watches descriptors,
- * runs timers, and drives the links when no application thread does (see progress.h).
+ * The engine: one thread for each process, which does what nobody polls for. It watches
+ * descriptors, runs timers, and drives the links when no application thread does (see progress.h).
  *
  * Everything here is called with the device lock held, and so is every callback. A callback may
  * start and stop any watch or timer, and free its own. A fork child starts with none of either,
@@ -20,6 +20,7 @@ struct adv_watch {
 };
 
 struct adv_timer {
+	/* NULL if the timer is only to make the engine look for work. */
 	void (*expired)(struct adv_timer *timer);
 	struct adv_interval deadline;
 	unsigned running_in; /* The engine's generation while the timer runs, or 0. */

@@ -2,7 +2,8 @@
  * The descriptor of an event queue: completion channels, asynchronous events and CM channels.
  * It polls readable while its owner's queue has events. All calls need the device lock.
  *
- * A fork child gets a fresh descriptor under the same number, so it cannot take its parent's events.
+ * A fork child gets a fresh descriptor under the same number, so it cannot take its parent's
+ * events.
  */
 #pragma once
 

@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include <endian.h>
 #include <infiniband/verbs.h>
 #include <net/if.h>
 #include <stdbool.h>
@@ -24,6 +25,20 @@ struct adv_gid {
 	char ifname[IF_NAMESIZE];
 };
 
+static inline bool adv_gid_is_ipv4(const union ibv_gid *gid)
+{
+	return gid->global.subnet_prefix == 0 && be64toh(gid->global.interface_id) >> 32 == 0xffff;
+}
+
+static inline union ibv_gid adv_gid_from_ipv4(__be32 address)
+{
+	return (union ibv_gid){ .global.interface_id =
+					htobe64(0xffffULL << 32 | be32toh(address)) };
+}
+
+/* ADV_PORT_LID, or 0 on RoCE. Valid once adv_port_guid() has been called. */
+extern uint16_t adv_port_lid;
+
 __be64 adv_port_guid(void);
 bool adv_port_is_infiniband(void);
 void adv_port_query(struct ibv_port_attr *attr);
@@ -34,5 +49,6 @@ const struct adv_gid *adv_port_gid(unsigned index);
 /* The index of @gid, or -1 if it is not this host's. All of 127/8 counts as 127.0.0.1. */
 int adv_port_find_gid(const union ibv_gid *gid);
 
-/* The index of the GID that serves an AF_INET or AF_INET6 address, or -1 if it is not this host's. */
+/* The index of the GID that serves an AF_INET or AF_INET6 address, or -1 if it is not this host's.
+ */
 int adv_port_find_address(const struct sockaddr *address);

@@ -1,13 +1,14 @@
 /*
- * Nothing is pinned, so a region follows its virtual addresses. These calls tell the device that the
- * application is about to change what is mapped there. Call them before the change, without the
+ * Nothing is pinned, so a region follows its virtual addresses. These calls tell the device that
+ * the application is about to change what is mapped there. Call them before the change, without the
  * device lock. They cost one load while no region is registered.
  */
 #pragma once
 
 #include <stddef.h>
 
-/* The range is going away or being replaced: that part of every region over it fails from now on. */
+/* The range is going away or being replaced: that part of every region over it fails from now on.
+ */
 void adv_remap_unmapping(const void *address, size_t length);
 
 /* The range is losing read or write permission: regions over it are no longer safe to memcpy. */

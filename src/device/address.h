@@ -1,0 +1,36 @@
+/* Address vectors and handles, and the 40 bytes that precede a received datagram. */
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "base/util.h"
+
+#define ADV_GRH_SIZE 40U
+
+/* An address vector after checking, with the GID index resolved. */
+struct adv_route {
+	union ibv_gid sgid, dgid;
+	uint32_t flow_label;
+	uint8_t traffic_class, hop_limit, sl;
+	uint8_t is_global;
+};
+
+struct adv_ah {
+	struct ibv_ah ibv;
+	struct adv_route route;
+};
+
+bool adv_gid_is_multicast(const union ibv_gid *gid);
+
+/* Needs no lock. */
+int adv_route_resolve(const struct ibv_ah_attr *attr, struct adv_route *route);
+
+int adv_create_ah(struct ibv_pd *pd, const struct ibv_ah_attr *attr, struct ibv_ah **ah);
+int adv_destroy_ah(struct ibv_ah *ah);
+
+/* The header of a datagram with @length bytes of payload: IB's GRH, or on RoCEv2 the IP header. */
+void adv_grh_build(const struct adv_route *route, uint32_t length, bool has_imm,
+		   struct ibv_grh *grh);
+/* The way back to the sender of a received datagram. */
+int adv_init_ah_from_wc(uint8_t port, const struct ibv_wc *wc, const struct ibv_grh *grh,
+			struct ibv_ah_attr *attr);

@@ -1,0 +1,15 @@
+/* Completion channels, and the arming and moderation of the CQs on them. */
+#pragma once
+
+#include "device/cq.h"
+
+int adv_create_channel(struct ibv_context *context, struct ibv_comp_channel **channel);
+int adv_destroy_channel(struct ibv_comp_channel *channel);
+int adv_req_notify_cq(struct adv_cq *cq, bool solicited_only);
+int adv_modify_cq(struct adv_cq *cq, const struct ibv_modify_cq_attr *attr);
+int adv_get_cq_event(struct ibv_comp_channel *channel, struct adv_cq **cq);
+
+void adv_channel_attach(struct adv_cq *cq);
+void adv_channel_detach(struct adv_cq *cq);
+/* A completion has been added to an armed CQ. */
+void adv_channel_notify(struct adv_cq *cq, bool solicited);

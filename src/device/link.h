@@ -1,0 +1,56 @@
+/*
+ * What the device asks of a link. A link only carries requests: it takes them from requester.h and
+ * hands them to responder.h, where the rules of verbs are. All calls are made with the lock held.
+ */
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+
+struct adv_bell;
+struct adv_key;
+struct adv_qp;
+
+struct adv_link_identity {
+	uint32_t first_number; /* Of this process's QPs and SRQs; the index is added to it. */
+	struct adv_bell *bell;
+};
+
+struct adv_link {
+	/* The link gets this many zeroed bytes in each QP. */
+	size_t qp_state_size;
+
+	/* Makes the process reachable. Called once, and once more in a fork child. */
+	int (*open)(struct adv_link_identity *identity);
+
+	/* Sends what adv_requester_next() offers, now or as room appears. */
+	void (*transmit)(struct adv_qp *qp);
+	/* Does a bounded amount of waiting work. Returns whether there was any. */
+	bool (*progress)(void);
+	/* Finishes everything that peers have sent or acknowledged so far. */
+	void (*settle)(void);
+	/* The application has been polling in vain for a while: chase slow peers. */
+	void (*chase)(uint64_t now_ns);
+
+	/* Peers may check these themselves. @key is NULL when the index has no valid key. */
+	void (*publish_key)(uint32_t index, const struct adv_key *key);
+	void (*publish_qp)(struct adv_qp *qp);
+	void (*publish_group)(uint32_t index, const union ibv_gid *gid);
+	/* When it returns, no peer acts on anything that was published earlier and then changed. */
+	void (*quiesce)(void);
+	/* Drops every reference to a QP that is being reset or destroyed. */
+	void (*forget_qp)(struct adv_qp *qp);
+
+	/* Gets ready to send or receive multicast. May drop the lock for a bounded time. */
+	int (*open_multicast)(void);
+};
+
+/* The link, once it is open in this process; else NULL. */
+extern const struct adv_link *adv_link;
+extern struct adv_link_identity adv_identity;
+
+/* Names the link that adv_link_open() opens. */
+void adv_link_select(const struct adv_link *link);
+/* Opens the link and starts the engine, unless that has been done. */
+int adv_link_open(void);
+int adv_link_open_multicast(void);

@@ -1,0 +1,205 @@
+#include "device/port.h"
+
+#include <endian.h>
+#include <ifaddrs.h>
+#include <netinet/in.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/settings.h"
+#include "base/sys.h"
+#include "base/util.h"
+#include "device/limits.h"
+
+#define LINK_LOCAL_PREFIX UINT64_C(0xfe80000000000000)
+#define WIDTH_4X 2
+#define SPEED_EDR 32
+#define PHYSICAL_LINK_UP 5
+
+enum rank {
+	RANK_IPV4,
+	RANK_IPV4_LOOPBACK,
+	RANK_IPV6,
+	RANKS,
+};
+
+uint16_t adv_port_lid;
+
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static pthread_mutex_t append_mutex = PTHREAD_MUTEX_INITIALIZER;
+static __be64 guid;
+static struct adv_gid gids[ADV_GID_TABLE_SIZE];
+static atomic_uint gid_count;
+
+/* The same in every process of a network namespace, and different in any other. */
+static __be64 make_guid(void)
+{
+	char boot_id[40];
+	char namespace[32] = "";
+
+	adv_sys_read_text("/proc/sys/kernel/random/boot_id", boot_id, sizeof(boot_id));
+	syscall(SYS_readlinkat, AT_FDCWD, "/proc/self/ns/net", namespace, sizeof(namespace) - 1);
+
+	uint64_t boot = strtoul(boot_id, NULL, 16);
+	uint64_t inode = strtoul(namespace + strcspn(namespace, "0123456789"), NULL, 10);
+
+	return htobe64((uint64_t)ADV_VENDOR_ID << 40 | ((boot << 8) ^ inode));
+}
+
+static bool address_gid(const struct sockaddr *address, union ibv_gid *gid)
+{
+	if (address && address->sa_family == AF_INET)
+		*gid = adv_gid_from_ipv4(((const struct sockaddr_in *)address)->sin_addr.s_addr);
+	else if (address && address->sa_family == AF_INET6)
+		memcpy(gid, &((const struct sockaddr_in6 *)address)->sin6_addr, sizeof(*gid));
+	else
+		return false;
+	return true;
+}
+
+static enum rank rank_of(const union ibv_gid *gid)
+{
+	if (!adv_gid_is_ipv4(gid))
+		return RANK_IPV6;
+	return gid->raw[12] == IN_LOOPBACKNET ? RANK_IPV4_LOOPBACK : RANK_IPV4;
+}
+
+static int search(const union ibv_gid *gid)
+{
+	for (unsigned i = 0, count = gid_count; i < count; i++) {
+		if (memcmp(&gids[i].gid, gid, sizeof(*gid)) == 0)
+			return (int)i;
+	}
+	return -1;
+}
+
+static void append(const union ibv_gid *gid, const char *label)
+{
+	struct adv_gid *entry = &gids[gid_count];
+
+	if (gid_count == ADV_GID_TABLE_SIZE || search(gid) >= 0)
+		return;
+	entry->gid = *gid;
+	/* An alias such as eth0:1 is no interface. */
+	snprintf(entry->ifname, sizeof(entry->ifname), "%.*s", (int)strcspn(label, ":"), label);
+	entry->ifindex = if_nametoindex(entry->ifname);
+	gid_count++;
+}
+
+static void append_interface_addresses(void)
+{
+	struct ifaddrs *interfaces = NULL;
+	int cancel_state;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	pthread_mutex_lock(&append_mutex);
+	getifaddrs(&interfaces);
+	for (enum rank rank = 0; rank < RANKS; rank++) {
+		for (const struct ifaddrs *at = interfaces; at; at = at->ifa_next) {
+			union ibv_gid gid;
+
+			if ((at->ifa_flags & IFF_UP) && address_gid(at->ifa_addr, &gid) &&
+			    rank_of(&gid) == rank)
+				append(&gid, at->ifa_name);
+		}
+	}
+	freeifaddrs(interfaces);
+	pthread_mutex_unlock(&append_mutex);
+	pthread_setcancelstate(cancel_state, NULL);
+}
+
+static void set_up(void)
+{
+	guid = make_guid();
+	gids[0].gid.global.subnet_prefix = htobe64(LINK_LOCAL_PREFIX);
+	gids[0].gid.global.interface_id = guid;
+	gid_count = 1;
+	append_interface_addresses();
+	if (adv_port_is_infiniband()) {
+		adv_port_lid = ADV_PORT_LID;
+		return;
+	}
+	gids[0].ifindex = gid_count > 1 ? gids[1].ifindex : 1;
+	memcpy(gids[0].ifname, gid_count > 1 ? gids[1].ifname : (char[IF_NAMESIZE]){ "lo" },
+	       IF_NAMESIZE);
+}
+
+/* On InfiniBand the addresses are kept for adv_port_find_address(), but are not GIDs. */
+static unsigned visible_gids(void)
+{
+	pthread_once(&once, set_up);
+	return adv_port_is_infiniband() ? 1 : gid_count;
+}
+
+static int find(const union ibv_gid *gid)
+{
+	union ibv_gid loopback = adv_gid_from_ipv4(htonl(INADDR_LOOPBACK));
+
+	pthread_once(&once, set_up);
+
+	int index = search(gid);
+
+	if (index < 0 && rank_of(gid) == RANK_IPV4_LOOPBACK)
+		index = search(&loopback);
+	if (index >= 0)
+		return index;
+	append_interface_addresses(); /* The address may be new. */
+	return search(gid);
+}
+
+__be64 adv_port_guid(void)
+{
+	pthread_once(&once, set_up);
+	return guid;
+}
+
+bool adv_port_is_infiniband(void)
+{
+	return adv_settings()->personality == ADV_AS_IB;
+}
+
+void adv_port_query(struct ibv_port_attr *attr)
+{
+	bool infiniband = adv_port_is_infiniband();
+
+	*attr = (struct ibv_port_attr){
+		.state = IBV_PORT_ACTIVE,
+		.max_mtu = ADV_PORT_MTU,
+		.active_mtu = ADV_PORT_MTU,
+		.gid_tbl_len = infiniband ? 1 : ADV_GID_TABLE_SIZE,
+		.port_cap_flags = IBV_PORT_CM_SUP | (infiniband ? 0 : IBV_PORT_IP_BASED_GIDS),
+		.max_msg_sz = ADV_MAX_MESSAGE,
+		.pkey_tbl_len = 1,
+		.lid = infiniband ? ADV_PORT_LID : 0,
+		.sm_lid = infiniband ? ADV_PORT_LID : 0,
+		.max_vl_num = 1,
+		.active_width = WIDTH_4X,
+		.active_speed = SPEED_EDR,
+		.phys_state = PHYSICAL_LINK_UP,
+		.link_layer = infiniband ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET,
+		.flags = infiniband ? 0 : IBV_QPF_GRH_REQUIRED,
+	};
+}
+
+const struct adv_gid *adv_port_gid(unsigned index)
+{
+	return index < visible_gids() ? &gids[index] : NULL;
+}
+
+int adv_port_find_gid(const union ibv_gid *gid)
+{
+	int index = find(gid);
+
+	return index < (int)visible_gids() ? index : -1;
+}
+
+int adv_port_find_address(const struct sockaddr *address)
+{
+	union ibv_gid gid;
+	int index = address_gid(address, &gid) ? find(&gid) : -1;
+
+	return index > 0 && adv_port_is_infiniband() ? 0 : index;
+}

@@ -1,0 +1,383 @@
+/*
+ * The engine competes with the application for a core, so it stays out of the way of a program that
+ * polls: it then "trusts" the program, tells peers not to wake it, and only checks on each tick
+ * that the polling goes on. Trust ends when a tick passes with no poll, when the program arms a CQ,
+ * or when a peer complains.
+ */
+#include "device/progress.h"
+
+#include <pthread.h>
+#include <sched.h>
+
+#include "base/backoff.h"
+#include "base/clock.h"
+#include "base/lock.h"
+#include "device/bell.h"
+#include "device/engine.h"
+#include "device/link.h"
+
+#define TICK_MS 1
+#define LAST_LOOK_MS 10 /* See bell.h. */
+#define SPIN_NS (50 * ADV_MICROSECOND)
+#define LONGEST_TURN_NS ADV_MILLISECOND
+#define LOOKS_PER_CLOCK_READ 8
+#define MOST_SKIPS 1023
+/* Polling this many times after arming a CQ shows that the program is not about to sleep. */
+#define POLLS_AFTER_ARMING 64
+#define EMPTY_POLLS_PER_YIELD 512
+#define EMPTY_POLLS_PER_CROWDED_YIELD 4
+#define YIELD_THAT_SWITCHED_NS (3 * ADV_MICROSECOND)
+#define QUICK_YIELDS_TO_BELIEVE 8
+/* A signal does not interrupt a waiter that is working, so it hands long jobs to the engine. */
+#define WAITER_ROUNDS 4
+
+static struct progress {
+	_Atomic uint64_t polls;
+	uint64_t polls_when_armed;
+	unsigned empty_polls;
+	atomic_uint crowded; /* Non-zero while other threads want this core. */
+
+	atomic_bool trusting;
+	atomic_bool trust_lasted; /* For a whole tick */
+	bool urged;
+	uint64_t polls_seen; /* The engine's own */
+	struct adv_backoff trust, engine_spin, waiter_spin;
+
+	unsigned spinners;
+	const unsigned *awaited; /* By the one thread in adv_progress_wait() */
+	pthread_t waiter;
+	bool waiter_sleeps;
+	uint32_t rung;
+} progress;
+
+static uint64_t polls(void)
+{
+	return atomic_load_explicit(&progress.polls, memory_order_relaxed);
+}
+
+static void count_poll(void)
+{
+	atomic_store_explicit(&progress.polls, polls() + 1, memory_order_relaxed);
+}
+
+static enum adv_attention attention(void)
+{
+	if (progress.spinners)
+		return ADV_DEVICE_SPINS;
+	if (progress.waiter_sleeps)
+		return ADV_WAITER_SLEEPS;
+	return progress.trusting ? ADV_APP_POLLS : ADV_ENGINE_SLEEPS;
+}
+
+/* Returns true if a thread is announced asleep, yet work had come that no peer will ring for. */
+static bool set_bell(void)
+{
+	_Atomic uint32_t *state = &adv_identity.bell->state;
+	enum adv_attention now = attention();
+
+	if (now >= ADV_APP_POLLS && now == adv_bell_attention(adv_identity.bell))
+		return false;
+	*state = ((*state & ~ADV_BELL_ATTENTION) + ADV_BELL_CHANGE) | now;
+	atomic_thread_fence(memory_order_seq_cst);
+	return now < ADV_APP_POLLS && adv_link->progress();
+}
+
+static void hand_over(void)
+{
+	if (set_bell())
+		adv_progress_request();
+}
+
+static void reset_in_child(void)
+{
+	progress = (struct progress){ 0 };
+}
+
+void adv_progress_start(void)
+{
+	static struct adv_fork_hook fork_hook = { .in_child = reset_in_child };
+
+	adv_on_fork(&fork_hook);
+	hand_over();
+}
+
+void adv_progress_settle(void)
+{
+	if (adv_link)
+		adv_link->settle();
+}
+
+void adv_progress_request(void)
+{
+	if (adv_bell_ring(adv_identity.bell, &progress.rung))
+		adv_engine_wake();
+}
+
+void adv_progress_urge(void)
+{
+	progress.urged = true;
+}
+
+void adv_progress_poll(bool needs_work)
+{
+	count_poll();
+	if (!needs_work || (adv_likely(adv_link) && adv_link->progress()))
+		progress.empty_polls = 0;
+}
+
+bool adv_progress_poll_was_empty(void)
+{
+	bool crowded = atomic_load_explicit(&progress.crowded, memory_order_relaxed);
+	unsigned period = crowded ? EMPTY_POLLS_PER_CROWDED_YIELD : EMPTY_POLLS_PER_YIELD;
+
+	if (adv_likely(++progress.empty_polls < period))
+		return false;
+	progress.empty_polls = 0;
+	/* On a crowded machine a slow peer is only waiting for a core. */
+	if (!crowded && adv_link)
+		adv_link->chase(adv_now_ns());
+	return true;
+}
+
+void adv_progress_yield(void)
+{
+	uint64_t start = adv_now_ns();
+	unsigned crowded = atomic_load_explicit(&progress.crowded, memory_order_relaxed);
+
+	sched_yield();
+	if (adv_now_ns() - start > YIELD_THAT_SWITCHED_NS)
+		crowded = QUICK_YIELDS_TO_BELIEVE;
+	else if (crowded)
+		crowded--;
+	atomic_store_explicit(&progress.crowded, crowded, memory_order_relaxed);
+}
+
+void adv_progress_application_may_sleep(void)
+{
+	progress.polls_when_armed = polls() + 1;
+	if (progress.trusting) {
+		progress.trusting = false;
+		hand_over();
+	}
+}
+
+/* Lets other threads in between two looks. */
+static void pause_unlocked(void)
+{
+	adv_unlock();
+	adv_cpu_relax();
+	adv_lock();
+}
+
+/* The waiter */
+
+static void waiter_spin(const unsigned *ready)
+{
+	bool patient = adv_backoff_allows(&progress.waiter_spin);
+	uint64_t until = adv_now_ns() + SPIN_NS;
+
+	progress.spinners++;
+	set_bell();
+	for (unsigned looks = 1; !*ready; looks++) {
+		bool worked = adv_link->progress();
+
+		count_poll();
+		if (*ready || (!worked && !patient))
+			break;
+		if (looks % LOOKS_PER_CLOCK_READ == 0 && adv_now_ns() > until)
+			break;
+		pause_unlocked();
+	}
+	progress.spinners--;
+	if (patient && *ready)
+		adv_backoff_won(&progress.waiter_spin);
+	else if (patient)
+		adv_backoff_lost(&progress.waiter_spin, MOST_SKIPS);
+}
+
+static void waiter_leaves(void)
+{
+	progress.waiter_sleeps = false;
+	hand_over();
+	progress.awaited = NULL;
+}
+
+static void waiter_cancelled(void *unused)
+{
+	(void)unused;
+	ADV_LOCKED();
+	waiter_leaves();
+}
+
+static ADV_NOINLINE int sleep_unlocked(uint32_t wakeups)
+{
+	volatile int error; /* The cleanup handler's setjmp may clobber registers. */
+
+	adv_unlock();
+	pthread_cleanup_push(waiter_cancelled, NULL);
+	error = adv_futex_wait_cancellable(&adv_identity.bell->waiter_wakeups, wakeups);
+	pthread_cleanup_pop(0);
+	adv_lock();
+	return error;
+}
+
+static int waiter_sleep(const unsigned *ready)
+{
+	struct adv_bell *bell = adv_identity.bell;
+	uint32_t wakeups = bell->waiter_wakeups;
+	int error = 0;
+
+	if (!(bell->state & ADV_BELL_WANTS_FENCE)) {
+		bell->state |= ADV_BELL_WANTS_FENCE;
+		adv_engine_wake(); /* Its last look covers peers that have not seen the flag yet. */
+	}
+	progress.waiter_sleeps = true;
+	if (!set_bell() && !*ready)
+		error = sleep_unlocked(wakeups);
+	progress.waiter_sleeps = false;
+	return error;
+}
+
+int adv_progress_wait(const unsigned *ready)
+{
+	int error = 0;
+
+	if (!adv_link || progress.awaited)
+		return -EBUSY;
+	progress.awaited = ready;
+	progress.waiter = pthread_self();
+	for (unsigned round = 1; !error; round++) {
+		waiter_spin(ready);
+		if (*ready)
+			break;
+		error = round < WAITER_ROUNDS ? waiter_sleep(ready) : -EBUSY;
+	}
+	if (error == -EBUSY)
+		progress.trusting = false;
+	waiter_leaves();
+	return *ready ? 0 : error;
+}
+
+bool adv_progress_wake(const unsigned *ready)
+{
+	if (progress.awaited != ready)
+		return false;
+	if (pthread_equal(progress.waiter, pthread_self()))
+		return true;
+	if (progress.waiter_sleeps)
+		adv_bell_wake_waiter(adv_identity.bell);
+	return false;
+}
+
+/* The engine */
+
+/* Whether the application has polled since the engine last asked. */
+static bool application_polled(void)
+{
+	uint64_t before = progress.polls_seen;
+
+	progress.polls_seen = polls();
+	return progress.polls_seen != before;
+}
+
+static bool application_may_sleep(void)
+{
+	return progress.polls_when_armed &&
+	       polls() < progress.polls_when_armed + POLLS_AFTER_ARMING;
+}
+
+bool adv_progress_application_keeps_up(void)
+{
+	if (!progress.trusting || !application_polled())
+		return false;
+	progress.trust_lasted = true;
+	return true;
+}
+
+/* Whether to leave the work to the application. */
+static bool decide_trust(bool timed_out)
+{
+	bool polled = application_polled();
+	bool urged = progress.urged;
+
+	progress.urged = false;
+	if (!progress.trusting) {
+		progress.trust_lasted = false;
+		return polled && !urged && !application_may_sleep() &&
+		       adv_backoff_allows(&progress.trust);
+	}
+	if (!urged && !timed_out)
+		return true;
+	if (progress.trust_lasted)
+		adv_backoff_won(&progress.trust);
+	adv_backoff_lost(&progress.trust, MOST_SKIPS);
+	return false;
+}
+
+/* Works until nothing has come for a while. Returns true if it stopped with more to do. */
+static bool engine_serve(void)
+{
+	if (!adv_link->progress())
+		return false;
+
+	bool patient = adv_backoff_allows(&progress.engine_spin);
+	bool paid = false;
+	bool worked_lately = true;
+	bool idled = false;
+	uint64_t start = adv_now_ns();
+	uint64_t last_work = start;
+
+	set_bell();
+	for (unsigned looks = 1;; looks++) {
+		pause_unlocked();
+		if (adv_link->progress()) {
+			worked_lately = true;
+			paid |= idled;
+		} else if (patient) {
+			idled = true;
+		} else {
+			return false;
+		}
+		if (looks % LOOKS_PER_CLOCK_READ)
+			continue;
+
+		uint64_t now = adv_now_ns();
+
+		last_work = worked_lately ? now : last_work;
+		worked_lately = false;
+		if (paid)
+			adv_backoff_won(&progress.engine_spin);
+		if (now - start > LONGEST_TURN_NS ||
+		    polls() > progress.polls_seen + POLLS_AFTER_ARMING)
+			return true;
+		if (now - last_work > SPIN_NS)
+			break;
+	}
+	if (!paid)
+		adv_backoff_lost(&progress.engine_spin, MOST_SKIPS);
+	return false;
+}
+
+int adv_progress_engine_turn(bool timed_out)
+{
+	if (!adv_link)
+		return -1;
+
+	bool was_trusting = progress.trusting;
+
+	progress.trusting = decide_trust(timed_out);
+	if (progress.trusting)
+		return set_bell() ? 0 : TICK_MS;
+	/* That was the last look. */
+	if (timed_out && !was_trusting && !adv_link->progress())
+		return -1;
+
+	progress.spinners++;
+
+	bool more = engine_serve();
+
+	progress.spinners--;
+	if (more)
+		return 0;
+	return set_bell() ? 0 : LAST_LOOK_MS;
+}

@@ -1,0 +1,41 @@
+/*
+ * Who drives the link. In order of preference: a thread that polls a CQ, a thread that waits in
+ * ibv_get_cq_event(), and the engine. Calls need the device lock unless they say otherwise.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+/* Finishes everything that peers have sent or acknowledged so far. */
+void adv_progress_settle(void);
+
+/* This process has left itself work to do: makes sure that some thread comes for it. */
+void adv_progress_request(void);
+/* A peer has waited too long for the application's polling. */
+void adv_progress_urge(void);
+
+/* The link has just been opened. */
+void adv_progress_start(void);
+
+/* The application polls a CQ; @needs_work if it asks for more entries than the CQ holds. */
+void adv_progress_poll(bool needs_work);
+/* That poll returned nothing. Returns true if adv_progress_yield() should follow the unlock. */
+bool adv_progress_poll_was_empty(void);
+void adv_progress_yield(void); /* Without the lock */
+
+/* The application has armed a CQ, and may go to sleep on its descriptor. */
+void adv_progress_application_may_sleep(void);
+
+/*
+ * Drives the link in this thread, spinning and sleeping, until *@ready is non-zero. Drops the lock
+ * meanwhile. Returns 0, -EINTR, or -EBUSY if the caller should sleep and leave the work to others.
+ */
+int adv_progress_wait(const unsigned *ready);
+/* *@ready has become non-zero. Returns true if this thread is waiting for that. */
+bool adv_progress_wake(const unsigned *ready);
+
+/* For the engine: whether it can skip its turn after a timeout. Without the lock. */
+bool adv_progress_application_keeps_up(void);
+/* For the engine: works, dropping the lock now and then. Returns how many ms it may sleep, or -1.
+ */
+int adv_progress_engine_turn(bool timed_out);

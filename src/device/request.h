@@ -1,0 +1,133 @@
+/* What a requester asks of a responder, and the ways in which the responder can refuse. */
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "base/util.h"
+
+#define ADV_OPCODES 16
+#define ADV_ATOMIC_SIZE 8U
+
+enum adv_trait {
+	ADV_TAKES_RECV = 1 << 0,
+	ADV_HAS_IMM = 1 << 1,
+	ADV_INVALIDATES = 1 << 2,
+	ADV_FETCHES = 1 << 3, /* Data comes back: it counts against the read depth. */
+	ADV_IS_ATOMIC = 1 << 4,
+	ADV_IS_LOCAL = 1 << 5, /* It never reaches a link. */
+};
+
+struct adv_opcode {
+	const char *name;
+	uint16_t qp_types; /* A bit for each enum ibv_qp_type that has it */
+	uint8_t traits;
+	uint8_t remote_access; /* What the rkey must allow; 0 if there is no rkey. */
+	uint8_t wc_opcode;
+};
+
+/* By enum ibv_wr_opcode */
+extern const struct adv_opcode adv_opcodes[ADV_OPCODES];
+
+/* It holds no pointer, so that a link can pass it on as it is. */
+struct adv_request {
+	uint8_t opcode;
+	uint8_t solicited;
+	uint8_t mtu;	   /* The requester's, as an enum ibv_mtu */
+	uint8_t in_flight; /* READs and atomics, with this one */
+	uint32_t psn;
+	uint32_t length;
+	uint32_t imm; /* Or the key to invalidate */
+	union {
+		uint32_t rkey;
+		uint32_t qkey;
+	};
+	uint32_t srqn;
+	uint64_t remote_addr;
+};
+
+struct adv_operands {
+	uint64_t compare_add, swap;
+};
+
+/* Field by field: a wider load of what has just been stored waits for those stores to drain. */
+static inline void adv_request_copy(struct adv_request *to, const volatile struct adv_request *from)
+{
+	to->opcode = from->opcode;
+	to->solicited = from->solicited;
+	to->mtu = from->mtu;
+	to->in_flight = from->in_flight;
+	to->psn = from->psn;
+	to->length = from->length;
+	to->imm = from->imm;
+	to->rkey = from->rkey;
+	to->srqn = from->srqn;
+	to->remote_addr = from->remote_addr;
+}
+
+static inline const struct adv_opcode *adv_request_opcode(const struct adv_request *request)
+{
+	return &adv_opcodes[request->opcode % ADV_OPCODES];
+}
+
+static inline bool adv_request_has(const struct adv_request *request, enum adv_trait trait)
+{
+	return adv_request_opcode(request)->traits & trait;
+}
+
+static inline unsigned adv_mtu_shift(unsigned mtu)
+{
+	return 7 + mtu;
+}
+
+/* How many PSNs it takes. */
+static inline uint32_t adv_request_packets(const struct adv_request *request, unsigned mtu)
+{
+	return request->length ? ((request->length - 1) >> adv_mtu_shift(mtu)) + 1 : 1;
+}
+
+/* The comments give the meaning of the refusal's value. */
+enum adv_reason {
+	ADV_ACCEPTED,
+
+	/* A NIC would hear nothing, and retry. */
+	ADV_NO_SUCH_QP,
+	ADV_NOT_READY,	/* The responder's state */
+	ADV_WRONG_TYPE, /* Its type */
+	ADV_OTHER_PEER, /* The QP that it is connected to */
+	ADV_WRONG_PSN,	/* The PSN that it expects */
+	/* No retry can help. */
+	ADV_PEER_EXITED,
+	ADV_PEER_FOREIGN, /* The link has explained it. */
+
+	ADV_NO_RECEIVE, /* min_rnr_timer */
+
+	/* These break the connection. */
+	ADV_BAD_OPCODE,
+	ADV_QP_ACCESS,	  /* qp_access_flags */
+	ADV_MTU_MISMATCH, /* The responder's MTU */
+	ADV_READ_DEPTH,	  /* max_dest_rd_atomic */
+	ADV_MISALIGNED,
+	ADV_NO_SUCH_SRQ,
+	ADV_RECV_TOO_SMALL, /* The receive's length */
+	ADV_BAD_RKEY,	    /* An enum adv_fault */
+	ADV_BAD_INVALIDATE, /* An enum adv_fault */
+	ADV_BAD_RECV_KEY,   /* An enum adv_fault */
+
+	ADV_REASONS,
+};
+
+struct adv_refusal {
+	uint32_t reason;
+	uint32_t value;
+	uint64_t iova, length; /* Of the region, with ADV_BAD_RKEY */
+};
+
+enum ibv_wc_status adv_refusal_status(const struct adv_refusal *refusal);
+
+/* Both ends give the same account. */
+ADV_COLD void adv_refusal_explain(const struct adv_refusal *refusal,
+				  const struct adv_request *request, uint32_t from_qpn,
+				  uint32_t to_qpn);
+
+const char *adv_qp_state_name(unsigned state);
+const char *adv_qp_type_name(unsigned type);

@@ -1,0 +1,350 @@
+/*
+ * Anything unusual (a local operation, an error) happens only when the requester is quiet, so that
+ * completions stay in order with no state beyond the send queue's counters.
+ */
+#include "device/requester.h"
+
+#include <inttypes.h>
+
+#include "device/link.h"
+#include "device/port.h"
+#include "explain/explain.h"
+
+#define ENDLESS_RNR_RETRY 7
+#define TIMEOUT_UNIT_NS UINT64_C(4096)
+#define FIRST_PAUSE_NS (10 * ADV_MICROSECOND)
+#define LONGEST_PAUSE_NS (10 * ADV_MILLISECOND)
+#define LONG_RNR_WAIT_NS (5 * ADV_SECOND)
+
+static void check_drained(struct adv_qp *qp)
+{
+	if (qp->sq.completed != qp->sq.drain_end)
+		return;
+	qp->sq.draining = false;
+	if (qp->sq.notify_drained)
+		adv_qp_raise(qp, IBV_EVENT_SQ_DRAINED);
+}
+
+static void add_completion(struct adv_qp *qp, const struct adv_send_wqe *wqe,
+			   enum ibv_wc_status status)
+{
+	*adv_cq_reserve(qp->send_cq) =
+		(struct adv_cqe){ .wr_id = wqe->wr_id,
+				  .qp = qp,
+				  .qp_num = qp->number,
+				  .byte_len = wqe->request.length,
+				  .sq_released = qp->sq.completed,
+				  .status = status,
+				  .opcode = adv_request_opcode(&wqe->request)->wc_opcode };
+	adv_cq_commit(qp->send_cq, false);
+}
+
+void adv_requester_complete(struct adv_qp *qp)
+{
+	struct adv_send_queue *queue = &qp->sq;
+	const struct adv_send_wqe *wqe = adv_send_queue_at(queue, queue->completed++);
+
+	if (adv_unlikely(queue->fetches))
+		queue->fetches -= adv_request_has(&wqe->request, ADV_FETCHES);
+	queue->refused.since_ns = 0;
+	if (wqe->signaled)
+		add_completion(qp, wqe, IBV_WC_SUCCESS);
+	if (adv_unlikely(queue->draining))
+		check_drained(qp);
+}
+
+static void void_attempt(struct adv_send_queue *queue)
+{
+	queue->attempt++;
+	queue->next = queue->completed;
+	queue->next_started = false;
+	queue->fetches = 0;
+	queue->paused = false;
+	adv_timer_stop(&queue->retry_timer);
+}
+
+static void complete_unsent(struct adv_qp *qp, enum ibv_wc_status status)
+{
+	add_completion(qp, adv_send_queue_at(&qp->sq, qp->sq.completed++), status);
+}
+
+void adv_requester_flush(struct adv_qp *qp)
+{
+	while (qp->sq.completed != qp->sq.posted)
+		complete_unsent(qp, IBV_WC_WR_FLUSH_ERR);
+	void_attempt(&qp->sq);
+	qp->sq.draining = false;
+	qp->sq.refused.since_ns = 0;
+}
+
+/* An unreliable QP goes on receiving (IBA 10.3.1.6). */
+static ADV_COLD void fail_oldest(struct adv_qp *qp, enum ibv_wc_status status)
+{
+	complete_unsent(qp, status);
+	if (qp->type == IBV_QPT_UC || qp->type == IBV_QPT_UD) {
+		qp->state = IBV_QPS_SQE;
+		adv_qp_publish(qp);
+		adv_requester_flush(qp);
+	} else {
+		adv_qp_fail(qp);
+	}
+}
+
+static ADV_COLD void fail_key(struct adv_qp *qp, const struct adv_key_failure *failure)
+{
+	adv_explain(failure->fault == ADV_FAULT_MEMORY ? ADV_WHY_MEMORY_FAULT : ADV_WHY_LKEY,
+		    "%s on QP %#x: %s",
+		    adv_request_opcode(&adv_requester_oldest(qp)->request)->name, qp->number,
+		    ADV_KEY_FAILURE_TEXT(failure));
+	fail_oldest(qp, IBV_WC_LOC_PROT_ERR);
+}
+
+static ADV_COLD void fail_length(struct adv_qp *qp, const struct adv_send_wqe *wqe)
+{
+	if (wqe->too_long)
+		adv_explain(ADV_WHY_QP_LIMIT,
+			    "a request on QP %#x is longer than the port's max_msg_sz of %u B. "
+			    "Split it.",
+			    qp->number, ADV_MAX_MESSAGE);
+	else
+		adv_explain(
+			ADV_WHY_UD_TOO_LONG,
+			"a datagram of %u B on QP %#x is longer than the MTU of %u B. Split it, or "
+			"use RC.",
+			wqe->request.length, qp->number, 1U << adv_mtu_shift(ADV_PORT_MTU));
+	fail_oldest(qp, IBV_WC_LOC_LEN_ERR);
+}
+
+static bool invalidate(const struct adv_qp *qp, uint32_t rkey, const struct adv_accessor *who)
+{
+	struct adv_key_failure failure = { .fault = adv_mw_check_invalidate(rkey, who),
+					   .sge.lkey = rkey };
+
+	if (failure.fault)
+		adv_explain(ADV_WHY_MW_BIND, "LOCAL_INV on QP %#x: %s", qp->number,
+			    ADV_KEY_FAILURE_TEXT(&failure));
+	else
+		adv_mw_invalidate(rkey);
+	return !failure.fault;
+}
+
+static ADV_NOINLINE void run_local(struct adv_qp *qp, const struct adv_send_wqe *wqe)
+{
+	struct adv_accessor who = { .pd = qp->pd, .qpn = qp->number };
+
+	if (wqe->request.opcode == IBV_WR_BIND_MW ? adv_mw_bind(&wqe->bind, &who)
+						  : invalidate(qp, wqe->request.imm, &who)) {
+		qp->sq.next++;
+		adv_requester_complete(qp);
+	} else {
+		fail_oldest(qp, IBV_WC_MW_BIND_ERR);
+	}
+}
+
+/* Returns whether the link may have the request. */
+static bool start(struct adv_qp *qp, struct adv_send_wqe *wqe)
+{
+	struct adv_send_queue *queue = &qp->sq;
+	struct adv_request *request = &wqe->request;
+	bool fetches = adv_request_has(request, ADV_FETCHES);
+	bool too_long = wqe->too_long || (qp->type == IBV_QPT_UD &&
+					  request->length > 1U << adv_mtu_shift(ADV_PORT_MTU));
+
+	if (adv_unlikely(queue->fetches) &&
+	    (wqe->fenced || (fetches && queue->fetches >= qp->attr.max_rd_atomic)))
+		return false;
+	if (adv_unlikely(too_long)) {
+		if (adv_requester_is_quiet(qp))
+			fail_length(qp, wqe);
+		return false;
+	}
+	/* A short source with one SGE is checked as it is copied, before anything is sent. */
+	if (fetches || wqe->num_sge > 1 || request->length > ADV_KIB) {
+		struct adv_sgl sgl = adv_requester_sgl(qp, wqe);
+		struct adv_key_failure failure;
+
+		if (!adv_sgl_check(&sgl, request->length, &failure)) {
+			if (adv_requester_is_quiet(qp))
+				fail_key(qp, &failure);
+			return false;
+		}
+	}
+	queue->fetches += fetches;
+	request->in_flight = (uint8_t)queue->fetches;
+	request->psn = qp->attr.sq_psn;
+	request->mtu = (uint8_t)qp->attr.path_mtu;
+	queue->next_started = true;
+	return true;
+}
+
+struct adv_send_wqe *adv_requester_next(struct adv_qp *qp)
+{
+	struct adv_send_queue *queue = &qp->sq;
+
+	while (queue->next != queue->posted && !queue->paused) {
+		struct adv_send_wqe *wqe = adv_send_queue_at(queue, queue->next);
+
+		if (queue->next_started)
+			return wqe;
+		if (adv_unlikely(qp->state != IBV_QPS_RTS) &&
+		    (qp->state != IBV_QPS_SQD || queue->next == queue->drain_end))
+			break;
+		if (adv_likely(!adv_request_has(&wqe->request, ADV_IS_LOCAL)))
+			return start(qp, wqe) ? wqe : NULL;
+		if (!adv_requester_is_quiet(qp))
+			break;
+		run_local(qp, wqe);
+	}
+	return NULL;
+}
+
+void adv_requester_sent(struct adv_qp *qp, bool takes_psn)
+{
+	const struct adv_request *request = &adv_send_queue_at(&qp->sq, qp->sq.next++)->request;
+	uint32_t packets = qp->type == IBV_QPT_UD ? 1 : adv_request_packets(request, request->mtu);
+
+	qp->sq.next_started = false;
+	if (takes_psn)
+		qp->attr.sq_psn = (request->psn + packets) & ADV_PSN_MASK;
+}
+
+bool adv_requester_gather(struct adv_qp *qp, const struct adv_send_wqe *wqe, uint32_t offset,
+			  void *buffer, uint32_t size)
+{
+	struct adv_sgl sgl = { wqe->sge, wqe->num_sge, { qp->pd, qp->number, 0 } };
+	struct adv_key_failure failure;
+
+	if (wqe->is_inline) {
+		adv_copy(buffer, (const char *)wqe->sge + offset, size);
+		return true;
+	}
+	if (adv_likely(adv_sgl_copy(&sgl, ADV_GATHER, offset, buffer, size, &failure)))
+		return true;
+	if (adv_requester_is_quiet(qp))
+		fail_key(qp, &failure);
+	return false;
+}
+
+bool adv_requester_scatter(struct adv_qp *qp, uint32_t offset, void *buffer, uint32_t size)
+{
+	struct adv_sgl sgl = adv_requester_sgl(qp, adv_requester_oldest(qp));
+	struct adv_key_failure failure;
+
+	if (adv_likely(adv_sgl_copy(&sgl, ADV_SCATTER, offset, buffer, size, &failure)))
+		return true;
+	fail_key(qp, &failure);
+	return false;
+}
+
+void adv_requester_rewind(struct adv_qp *qp)
+{
+	qp->attr.sq_psn = adv_requester_oldest(qp)->request.psn;
+	void_attempt(&qp->sq);
+}
+
+/* IBA table 45: 10 us, 20 us, 30 us, and then up by turns a third and a half; 0 stands for 32. */
+static uint64_t rnr_timer_ns(uint32_t code)
+{
+	code = code % 32 ? code % 32 : 32;
+	if (code == 1)
+		return 10 * ADV_MICROSECOND;
+	return ((code % 2 ? 30 : 20) * ADV_MICROSECOND) << (code / 2 - 1);
+}
+
+/* How long a NIC would go on trying. */
+static uint64_t patience_ns(const struct adv_qp *qp, const struct adv_refusal *refusal)
+{
+	const struct ibv_qp_attr *attr = &qp->attr;
+
+	if (refusal->reason == ADV_NO_RECEIVE)
+		return attr->rnr_retry == ENDLESS_RNR_RETRY
+			       ? ADV_NEVER
+			       : attr->rnr_retry * rnr_timer_ns(refusal->value);
+	if (refusal->reason >= ADV_PEER_EXITED)
+		return 0;
+	return attr->timeout ? (attr->retry_cnt + 1U) * (TIMEOUT_UNIT_NS << attr->timeout)
+			     : ADV_NEVER;
+}
+
+static void explain(const struct adv_qp *qp, struct adv_refusal refusal, uint64_t waited_ns)
+{
+	if (refusal.reason == ADV_NO_RECEIVE)
+		refusal.length = waited_ns / ADV_MILLISECOND;
+	adv_refusal_explain(&refusal, &adv_requester_oldest(qp)->request, qp->number,
+			    qp->attr.dest_qp_num);
+}
+
+static void retry(struct adv_timer *timer)
+{
+	struct adv_qp *qp = ADV_CONTAINER(timer, struct adv_qp, sq.retry_timer);
+
+	qp->sq.paused = false;
+	adv_requester_kick(qp);
+}
+
+/*
+ * The request fails when a NIC's retries would have run out. Until then it is tried more often than
+ * a NIC would, because here a peer is often late only for want of a core.
+ */
+void adv_requester_refused(struct adv_qp *qp, const struct adv_refusal *refusal)
+{
+	struct adv_send_queue *queue = &qp->sq;
+	bool rnr = refusal->reason == ADV_NO_RECEIVE;
+	uint64_t now = adv_now_ns();
+
+	if (!queue->refused.since_ns || queue->refused.rnr != rnr) {
+		queue->refused.since_ns = now;
+		queue->refused.pause_ns = FIRST_PAUSE_NS;
+		queue->refused.rnr = rnr;
+		queue->refused.explained = false;
+	}
+
+	uint64_t waited = now - queue->refused.since_ns;
+	uint64_t patience = patience_ns(qp, refusal);
+
+	if (waited >= patience) {
+		explain(qp, *refusal, waited);
+		fail_oldest(qp, adv_refusal_status(refusal));
+		return;
+	}
+	if (patience == ADV_NEVER && waited > LONG_RNR_WAIT_NS && !queue->refused.explained) {
+		explain(qp, *refusal, waited);
+		queue->refused.explained = true;
+	}
+	adv_requester_rewind(qp);
+	queue->paused = true;
+	queue->retry_timer.expired = retry;
+	adv_timer_start(&queue->retry_timer,
+			now + ADV_MIN(queue->refused.pause_ns, patience - waited));
+	queue->refused.pause_ns = ADV_MIN(queue->refused.pause_ns * 2, LONGEST_PAUSE_NS);
+}
+
+void adv_requester_kick(struct adv_qp *qp)
+{
+	if (adv_unlikely(qp->state >= IBV_QPS_SQE))
+		adv_requester_flush(qp);
+	else if (adv_requester_has_unsent(qp))
+		adv_link->transmit(qp);
+}
+
+void adv_requester_drain(struct adv_qp *qp, bool notify)
+{
+	struct adv_send_queue *queue = &qp->sq;
+
+	queue->drain_end = queue->next + queue->next_started;
+	queue->draining = true;
+	queue->notify_drained = notify;
+	check_drained(qp);
+}
+
+void adv_requester_resume(struct adv_qp *qp)
+{
+	qp->sq.draining = false;
+	adv_requester_kick(qp);
+}
+
+void adv_requester_reset(struct adv_qp *qp)
+{
+	qp->sq.released = qp->sq.completed = qp->sq.posted;
+	adv_requester_flush(qp);
+}

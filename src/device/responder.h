@@ -1,0 +1,78 @@
+/*
+ * The responder: checks a request, gives it its memory, and completes it. A link calls begin, then
+ * moves the data in order, then calls finish. A call that returns false has filled in the refusal
+ * for the requester, and has done whatever that means for this QP.
+ */
+#pragma once
+
+#include "device/qp.h"
+
+/* All that decides whether a QP takes a request. It holds no pointer, so peers can check it too. */
+struct adv_gate {
+	uint8_t state, type, mtu, read_depth;
+	uint32_t peer, psn, access;
+};
+
+static inline struct adv_gate adv_gate_of(const struct adv_qp *qp)
+{
+	return (struct adv_gate){ .state = qp->state,
+				  .type = qp->type,
+				  .mtu = qp->attr.path_mtu,
+				  .read_depth = qp->attr.max_dest_rd_atomic,
+				  .peer = qp->attr.dest_qp_num,
+				  .psn = qp->attr.rq_psn,
+				  .access = qp->attr.qp_access_flags };
+}
+
+/* The QP that a request comes from. */
+struct adv_origin {
+	uint32_t qpn;
+	enum ibv_qp_type type;
+};
+
+/* Changes nothing. */
+bool adv_gate_admits(const struct adv_gate *gate, struct adv_origin origin,
+		     const struct adv_request *request, struct adv_refusal *refusal);
+
+/* @qp may be NULL. Beginning a message again, after part of it, starts it afresh. */
+bool adv_responder_begin(struct adv_qp *qp, struct adv_origin origin,
+			 const struct adv_request *request, struct adv_refusal *refusal);
+
+/* Whether @qp has begun that very request, and not finished it. */
+bool adv_responder_is_in(const struct adv_qp *qp, struct adv_origin origin,
+			 const struct adv_request *request);
+
+/* ADV_SCATTER places payload; ADV_GATHER fetches a READ's response. */
+bool adv_responder_copy(struct adv_qp *qp, const struct adv_request *request,
+			enum adv_direction direction, uint32_t offset, void *buffer, uint32_t size,
+			struct adv_refusal *refusal);
+
+/* Runs an atomic; *@old is what the word held. ATOMIC_WRITE takes its value from operands.swap. */
+bool adv_responder_atomic(struct adv_qp *qp, const struct adv_request *request,
+			  struct adv_operands operands, uint64_t *old, struct adv_refusal *refusal);
+
+void adv_responder_finish(struct adv_qp *qp, const struct adv_request *request);
+
+/* Delivers or drops a datagram, for a QP number or a multicast group. */
+void adv_responder_datagram(uint32_t qpn, uint32_t from_qpn, const struct adv_request *request,
+			    const struct adv_route *route, void *payload);
+
+/* The first QP that such a datagram is for, or NULL. */
+struct adv_qp *adv_responder_addressee(uint32_t qpn, const struct adv_route *route);
+
+/*
+ * Whether a message that is not retried would be dropped only because the application has fallen
+ * behind: no receive is posted, and there are completions that it has yet to poll.
+ */
+bool adv_responder_is_behind(const struct adv_qp *qp);
+
+/*
+ * A request for an SRQ here may come through an XRC QP of another process. This makes
+ * @stand_in, which starts zeroed, act as that QP for the length of a message.
+ */
+void adv_responder_stand_in(struct adv_qp *stand_in, uint32_t qpn, const struct adv_gate *gate,
+			    uint64_t xrc_domain, uint8_t min_rnr_timer);
+
+/* For the rest of the device */
+void adv_responder_flush(struct adv_qp *qp);
+void adv_responder_reset(struct adv_qp *qp);

@@ -1,0 +1,72 @@
+/* The send queue, and the checks that a request meets when it is posted. */
+#pragma once
+
+#include "device/address.h"
+#include "device/engine.h"
+#include "device/mw.h"
+#include "device/request.h"
+
+struct adv_qp;
+
+struct adv_send_wqe {
+	uint64_t wr_id;
+	struct adv_request request;
+	bool signaled, fenced, is_inline;
+	bool too_long; /* For the port; request.length is then meaningless. */
+	uint32_t num_sge;
+	union {
+		struct adv_operands operands;
+		struct adv_bind bind;
+		struct {
+			struct adv_route route;
+			uint32_t qpn;
+		} ud;
+	};
+	struct ibv_sge sge[]; /* Or the inline bytes */
+};
+
+/* The counters run freely, and released <= completed <= next <= posted. */
+struct adv_send_queue {
+	char *wqes;
+	uint32_t stride, mask;
+	uint32_t released;  /* Slots before this are free: a completion at or after them was polled.
+			     */
+	uint32_t completed; /* The oldest request in progress */
+	uint32_t next;	    /* The first request that the link has not finished sending */
+	uint32_t posted;
+	bool signal_all;
+
+	/* The rest belongs to requester.c. */
+	bool next_started; /* The link has been given the request at next. */
+	bool paused;	   /* Until the retry timer expires */
+	bool draining, notify_drained;
+	uint32_t drain_end; /* In SQD, requests from here on wait. */
+	uint32_t attempt;   /* Changes whenever answers to what has been sent become void. */
+	uint32_t fetches;   /* READs and atomics in flight */
+	struct adv_timer retry_timer;
+	struct {
+		uint64_t since_ns; /* 0 unless the oldest request is being refused */
+		uint64_t pause_ns;
+		bool rnr, explained;
+	} refused;
+};
+
+static inline struct adv_send_wqe *adv_send_queue_at(const struct adv_send_queue *queue,
+						     uint32_t position)
+{
+	return (struct adv_send_wqe *)(queue->wqes +
+				       (size_t)(position & queue->mask) * queue->stride);
+}
+
+int adv_send_queue_init(struct adv_send_queue *queue, const struct ibv_qp_cap *cap,
+			bool signal_all);
+void adv_send_queue_free(struct adv_send_queue *queue);
+
+int adv_post_send(struct adv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
+/* Binds a type 1 window, and gives it its next rkey. */
+int adv_bind_mw(struct adv_qp *qp, struct ibv_mw *mw, const struct ibv_mw_bind *bind);
+
+/* For the ibv_wr_*() API. Building needs no lock; posting takes it, and posts all or nothing. */
+int adv_send_wqe_build(const struct adv_qp *qp, const struct ibv_send_wr *wr,
+		       struct adv_send_wqe *wqe);
+int adv_post_wqes(struct adv_qp *qp, const char *wqes, uint32_t count);

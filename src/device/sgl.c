@@ -1,0 +1,91 @@
+#include "device/sgl.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+bool adv_key_failed(struct adv_key_failure *failure, enum adv_fault fault,
+		    const struct adv_accessor *who, const struct ibv_sge *sge)
+{
+	const struct adv_key *key = adv_key_find(sge->lkey);
+
+	*failure = (struct adv_key_failure){
+		.fault = fault == ADV_FAULT_UNKNOWN ? adv_key_why_unknown(sge->lkey) : fault,
+		.sge = *sge,
+		.access = who->access,
+		.iova = key ? key->grant.iova : 0,
+		.length = key ? key->grant.length : 0,
+	};
+	return false;
+}
+
+static const char *missing_right(uint32_t access)
+{
+	if (access & IBV_ACCESS_REMOTE_ATOMIC)
+		return "REMOTE_ATOMIC";
+	if (access & IBV_ACCESS_REMOTE_WRITE)
+		return "REMOTE_WRITE";
+	return (access & IBV_ACCESS_REMOTE_READ) ? "REMOTE_READ" : "LOCAL_WRITE";
+}
+
+static void describe_bounds(const struct adv_key_failure *failure, char *text, size_t size)
+{
+	bool before = failure->sge.addr < failure->iova;
+	uint64_t excess =
+		before ? failure->iova - failure->sge.addr
+		       : failure->sge.addr + failure->sge.length - failure->iova - failure->length;
+
+	snprintf(text, size,
+		 "it %s %" PRIu64 " B %s the region (%" PRIu64 " B at %#" PRIx64
+		 "). Register a larger region or correct the request.",
+		 before ? "starts" : "ends", excess, before ? "before" : "past", failure->length,
+		 failure->iova);
+}
+
+static const char *describe_fault(enum adv_fault fault)
+{
+	switch (fault) {
+	case ADV_FAULT_DEREGISTERED:
+		return "the key was deregistered. Keep the region until its requests complete.";
+	case ADV_FAULT_INVALIDATED:
+		return "the key was invalidated. Use the window's current rkey.";
+	case ADV_FAULT_SWAPPED:
+		return "that is the region's other key. Use the lkey locally and the rkey "
+		       "remotely.";
+	case ADV_FAULT_OTHER_PD:
+		return "the key is in another PD. Register the memory in the QP's PD.";
+	case ADV_FAULT_OTHER_QP:
+		return "the window was bound through another QP. Use that one.";
+	case ADV_FAULT_UNMAPPED:
+		return "that part of the region has been unmapped. Register the new memory.";
+	case ADV_FAULT_NOT_WINDOW:
+		return "only a type 2 window can be invalidated.";
+	case ADV_FAULT_MEMORY:
+		return "the memory faulted. Check that it is still mapped with these rights, that "
+		       "its file is long enough, and that the disk is not full.";
+	default:
+		return "there is no such key. Check how it was passed on.";
+	}
+}
+
+const char *adv_key_failure_text(const struct adv_key_failure *failure,
+				 char text[ADV_KEY_FAILURE_TEXT_SIZE])
+{
+	const struct ibv_sge *sge = &failure->sge;
+	size_t size = ADV_KEY_FAILURE_TEXT_SIZE;
+	size_t used = 0;
+
+	if (sge->length)
+		used = (size_t)snprintf(text, size, "%u B at %#" PRIx64 " with ", sge->length,
+					(uint64_t)sge->addr);
+	used += (size_t)snprintf(text + used, size - used, "%ckey %#x: ",
+				 (failure->access & ADV_REMOTE_ACCESS) || !sge->length ? 'r' : 'l',
+				 sge->lkey);
+	if (failure->fault == ADV_FAULT_BOUNDS)
+		describe_bounds(failure, text + used, size - used);
+	else if (failure->fault == ADV_FAULT_RIGHTS)
+		snprintf(text + used, size - used, "the key lacks IBV_ACCESS_%s. Add that flag.",
+			 missing_right(failure->access));
+	else
+		snprintf(text + used, size - used, "%s", describe_fault(failure->fault));
+	return text;
+}
