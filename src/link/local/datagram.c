@@ -1,0 +1,170 @@
+/*
+ * UD sends. One completes as soon as it is in the ring. A full ring holds the QP back, as a
+ * lossless fabric would, but not for long: a stopped peer must not silence a QP that has others to
+ * talk to.
+ *
+ * Multicast has no registry. Each process that uses it binds a second name, and connects to all
+ * that have done so before; a sender then looks for the group in the directories of its peers.
+ */
+#include <sys/socket.h>
+
+#include "base/clock.h"
+#include "base/lock.h"
+#include "base/sys.h"
+#include "device/link.h"
+#include "explain/explain.h"
+#include "link/local/directory.h"
+#include "link/local/send.h"
+#include "link/local/socket.h"
+
+#define LONGEST_HOLD_NS (500 * ADV_MILLISECOND)
+#define MULTICAST_NAME "multicast/%u/%u"
+#define HELLO_WAIT_NS ADV_SECOND
+#define HELLO_NAP_NS (100 * ADV_MICROSECOND)
+
+static int multicast_fd = -1;
+
+/* Whether to wait for room. If there is none and this says no, the datagram is dropped. */
+static bool must_wait(struct adv_outbound *out, uint32_t size)
+{
+	if (adv_likely(adv_outbound_has_room(out, size)) || out->peer.broken)
+		return false;
+	if (adv_outbound_stuck_ns(out, adv_now_ns()) >= LONGEST_HOLD_NS)
+		return false;
+	if (!adv_timer_is_running(&out->stuck_timer))
+		adv_timer_start(&out->stuck_timer, out->stuck_since_ns + LONGEST_HOLD_NS);
+	return true;
+}
+
+static bool put(struct adv_turn *turn, struct adv_outbound *out, struct adv_qp *qp,
+		const struct adv_send_wqe *wqe, uint32_t size)
+{
+	struct adv_chunk chunk = adv_outbound_chunk(out, 0, size);
+	struct adv_datagram *datagram =
+		(struct adv_datagram *)(out->peer.ring->data + chunk.data_at);
+
+	if (out->peer.broken || !adv_outbound_has_room(out, size))
+		return true;
+	datagram->route = wqe->ud.route;
+	if (!adv_requester_gather(qp, wqe, 0, datagram->payload, wqe->request.length))
+		return false;
+	adv_outbound_publish(out, qp, &wqe->request, wqe->ud.qpn, ADV_RECORD_DATAGRAM, chunk);
+	adv_peer_ring(&out->peer);
+	turn->out = out;
+	turn->budget -= size;
+	return true;
+}
+
+static uint32_t find_members(const union ibv_gid *group, struct adv_outbound **members)
+{
+	bool seen[ADV_SLOTS] = { false };
+	uint32_t count = 0;
+	struct adv_peer *peer;
+	enum adv_reason why;
+
+	for (size_t role = 0; role < ADV_COUNT(adv_peers); role++) {
+		LIST_FOREACH(peer, &adv_peers[role], all) {
+			if (seen[peer->slot] || !peer->directory || peer->broken ||
+			    !adv_directory_has_group(peer->directory, group))
+				continue;
+			seen[peer->slot] = true;
+			members[count] = adv_outbound_to(peer->slot, &why);
+			count += members[count] != NULL;
+		}
+	}
+	return count;
+}
+
+static enum adv_step send_to(struct adv_turn *turn, struct adv_qp *qp,
+			     const struct adv_send_wqe *wqe, struct adv_outbound *const *targets,
+			     uint32_t count)
+{
+	uint32_t size = sizeof(struct adv_datagram) + wqe->request.length;
+
+	for (uint32_t i = 0; i < count; i++) {
+		if (must_wait(targets[i], size)) {
+			turn->out = targets[i];
+			return ADV_STEP_BLOCKED;
+		}
+	}
+	for (uint32_t i = 0; i < count; i++) {
+		if (!put(turn, targets[i], qp, wqe, size))
+			return ADV_STEP_HELD;
+	}
+	adv_requester_sent(qp, true);
+	adv_requester_complete(qp);
+	return ADV_STEP_MOVED;
+}
+
+static ADV_NOINLINE enum adv_step send_multicast(struct adv_turn *turn, struct adv_qp *qp,
+						 const struct adv_send_wqe *wqe)
+{
+	struct adv_outbound *members[ADV_SLOTS];
+
+	return send_to(turn, qp, wqe, members, find_members(&wqe->ud.route.dgid, members));
+}
+
+enum adv_step adv_send_datagram(struct adv_turn *turn, struct adv_qp *qp,
+				const struct adv_send_wqe *wqe)
+{
+	enum adv_reason why;
+
+	if (wqe->ud.qpn == ADV_MULTICAST_QPN)
+		return send_multicast(turn, qp, wqe);
+
+	struct adv_outbound *out = adv_outbound_to(adv_slot_of(wqe->ud.qpn), &why);
+
+	return send_to(turn, qp, wqe, &out, out != NULL);
+}
+
+static bool all_have_answered(void)
+{
+	struct adv_peer *peer;
+
+	adv_peers_catch_up();
+	LIST_FOREACH(peer, &adv_peers[ADV_REQUESTER], all) {
+		if (!peer->directory && !peer->broken)
+			return false;
+	}
+	return true;
+}
+
+int adv_multicast_open(void)
+{
+	const struct timespec nap = adv_timespec(HELLO_NAP_NS);
+	uint32_t own_slot = adv_slot_of(adv_identity.first_number);
+	enum adv_reason why;
+
+	if (multicast_fd >= 0)
+		return 0;
+	multicast_fd = adv_socket_open(SOCK_DGRAM);
+	if (multicast_fd < 0)
+		return multicast_fd;
+
+	int error = adv_socket_bind(multicast_fd, MULTICAST_NAME, geteuid(), own_slot);
+	int probe =
+		error ? adv_refuse_resource(error, "a socket's name") : adv_socket_open(SOCK_DGRAM);
+
+	if (probe < 0) {
+		adv_sys_close(&multicast_fd);
+		return probe;
+	}
+	for (uint32_t slot = 0; slot < ADV_SLOTS; slot++) {
+		if (adv_socket_connect(probe, MULTICAST_NAME, geteuid(), slot) == 0)
+			adv_outbound_to(slot, &why);
+	}
+	adv_sys_close(&probe);
+	/* Once a peer has answered, each side sees the other's groups. A stopped one does later. */
+	for (uint64_t until = adv_now_ns() + HELLO_WAIT_NS;
+	     !all_have_answered() && adv_now_ns() < until;) {
+		adv_unlock();
+		syscall(SYS_nanosleep, &nap, NULL);
+		adv_lock();
+	}
+	return 0;
+}
+
+void adv_multicast_forget(void)
+{
+	adv_sys_close(&multicast_fd);
+}

@@ -1,0 +1,259 @@
+/*
+ * A record that cannot be served is refused and consumed, so that one QP never stalls the others.
+ * The ring waits in two cases only: for the requester's half of a pull, and briefly for a program
+ * that has fallen behind on a QP whose messages would otherwise be lost.
+ */
+#include "link/local/inbound.h"
+
+#include "base/clock.h"
+#include "device/link.h"
+#include "device/port.h"
+#include "link/local/directory.h"
+
+#define DRAIN_RECORDS 32
+#define DRAIN_BYTES (256 * ADV_KIB)
+/* Data this large is acknowledged at once, so that the requester can refill the ring meanwhile. */
+#define EARLY_ACKNOWLEDGEMENT (8 * ADV_KIB)
+#define LONGEST_PAUSE_NS (100 * ADV_MILLISECOND)
+#define PAUSE_CHECK_NS ADV_MILLISECOND
+
+enum outcome {
+	SERVED,
+	REFUSED,
+	PULLING, /* Part of an offer has been copied. */
+	WAITING,
+};
+
+/* Our checked copy of a record */
+struct arrival {
+	struct adv_record *record;
+	uint8_t flags;
+	struct adv_origin origin;
+	uint32_t qpn;
+	struct adv_request request;
+	uint32_t offset, size;
+	char *data;
+	struct adv_refusal refusal;
+};
+
+static bool read_record(const struct adv_inbound *in, struct adv_record *record,
+			struct arrival *arrival)
+{
+	const volatile struct adv_record *shared = record;
+
+	arrival->record = record;
+	arrival->flags = shared->flags;
+	arrival->origin = adv_origin_unpack(shared->origin, in->peer.slot);
+	arrival->qpn = shared->qpn;
+	adv_request_copy(&arrival->request, &shared->request);
+	if (arrival->flags & ADV_RECORD_WHOLE) {
+		arrival->offset = 0;
+		arrival->size = arrival->request.length;
+		arrival->data = record->payload;
+		return arrival->size <= ADV_RECORD_INLINE &&
+		       !(arrival->flags & (ADV_RECORD_OFFER | ADV_RECORD_DATAGRAM));
+	}
+
+	uint32_t data_at = shared->chunk.data_at;
+
+	arrival->offset = shared->chunk.offset;
+	arrival->size = shared->chunk.size;
+	arrival->data = in->peer.ring->data + data_at % ADV_RING_DATA;
+	if (data_at % ADV_CACHE_LINE || (uint64_t)data_at + arrival->size > ADV_RING_DATA)
+		return false;
+	if (arrival->flags & ADV_RECORD_DATAGRAM)
+		return arrival->request.length <= 1U << adv_mtu_shift(ADV_PORT_MTU) &&
+		       arrival->size == sizeof(struct adv_datagram) + arrival->request.length;
+	return (arrival->flags & ADV_RECORD_OFFER) ||
+	       (uint64_t)arrival->offset + arrival->size <= arrival->request.length;
+}
+
+/* A NIC's receiver keeps up because it has a core to itself. Ours may have lost its core to us. */
+static bool should_pause(struct adv_inbound *in, const struct adv_qp *qp)
+{
+	if (adv_likely(!adv_responder_is_behind(qp))) {
+		in->paused_since_ns = 0;
+		return false;
+	}
+
+	uint64_t now = adv_now_ns();
+
+	if (!in->paused_since_ns)
+		in->paused_since_ns = now;
+	if (now - in->paused_since_ns > LONGEST_PAUSE_NS)
+		return false;
+	if (!adv_timer_is_running(&in->pause_timer))
+		adv_timer_start(&in->pause_timer, now + PAUSE_CHECK_NS);
+	return true;
+}
+
+static ADV_NOINLINE enum outcome serve_datagram(struct adv_inbound *in, struct arrival *arrival)
+{
+	struct adv_datagram *datagram = (struct adv_datagram *)arrival->data;
+	struct adv_route route;
+
+	adv_load_once(&route, &datagram->route, sizeof(route));
+	if (should_pause(in, adv_responder_addressee(arrival->qpn, &route)))
+		return WAITING;
+	adv_responder_datagram(arrival->qpn, arrival->origin.qpn, &arrival->request, &route,
+			       datagram->payload);
+	return SERVED;
+}
+
+static void finish(struct adv_qp *qp, const struct arrival *arrival)
+{
+	adv_responder_finish(qp, &arrival->request);
+	if (adv_likely(!qp->foreign))
+		adv_directory_list_psn(qp);
+}
+
+static ADV_NOINLINE enum outcome pull(struct adv_inbound *in, struct adv_qp *qp,
+				      struct arrival *arrival)
+{
+	uint32_t length = arrival->request.length;
+
+	if (!in->pulling)
+		adv_party_read(&in->source, (struct adv_party *)arrival->data);
+	in->pulling = true;
+
+	const struct adv_move move = {
+		.ours = qp->incoming.sgl,
+		.theirs = { in->source.sge,
+			    in->source.count,
+			    { in->source.who.pd, arrival->origin.qpn, 0 } },
+		.our_epoch = qp->epoch,
+		.their_epoch = in->source.epoch,
+	};
+	bool possible = in->peer.can_reach && !(move.ours.who.access & ADV_REMOTE_ACCESS);
+	enum adv_share_result result =
+		possible ? adv_share_step(&in->peer, &in->share, &move, length, 0)
+			 : ADV_SHARE_FAILED;
+
+	if (result == ADV_SHARE_FAILED) {
+		arrival->refusal.reason = ADV_PLEASE_COPY;
+		return REFUSED;
+	}
+	if (in->share.done < length)
+		return result == ADV_SHARE_WAITING ? WAITING : PULLING;
+	finish(qp, arrival);
+	return SERVED;
+}
+
+static ADV_NOINLINE bool serve_atomic(struct adv_qp *qp, struct arrival *arrival)
+{
+	struct adv_operands operands;
+	uint64_t old;
+
+	adv_load_once(&operands, &arrival->record->operands, sizeof(operands));
+	if (arrival->request.opcode == IBV_WR_ATOMIC_WRITE)
+		operands.swap = operands.compare_add;
+	if (!adv_responder_atomic(qp, &arrival->request, operands, &old, &arrival->refusal))
+		return false;
+	arrival->record->old_value = old;
+	return true;
+}
+
+static struct adv_qp *find_qp(struct adv_inbound *in, const struct arrival *arrival, bool first)
+{
+	if (adv_unlikely(arrival->origin.type == IBV_QPT_XRC_SEND) &&
+	    arrival->qpn - adv_identity.first_number >= ADV_INDEXES)
+		return adv_stand_in_get(in, arrival->qpn, first);
+	return adv_qp_find(arrival->qpn);
+}
+
+static enum outcome serve_connected(struct adv_inbound *in, struct arrival *arrival)
+{
+	const struct adv_request *request = &arrival->request;
+	bool first = (arrival->flags & ADV_RECORD_FIRST) && !in->pulling;
+	struct adv_qp *qp = find_qp(in, arrival, first);
+
+	if (adv_unlikely(arrival->origin.type == IBV_QPT_UC) && first &&
+	    adv_request_has(request, ADV_TAKES_RECV) && should_pause(in, qp))
+		return WAITING;
+	if (first) {
+		if (adv_unlikely(
+			    !adv_responder_begin(qp, arrival->origin, request, &arrival->refusal)))
+			return REFUSED;
+	} else if (!adv_responder_is_in(qp, arrival->origin, request)) {
+		/* The message's first record was refused, or the QP has left it since. */
+		arrival->refusal =
+			(struct adv_refusal){ .reason = qp ? ADV_NOT_READY : ADV_NO_SUCH_QP,
+					      .value = qp ? qp->state : 0 };
+		return REFUSED;
+	}
+	if (adv_unlikely(arrival->flags & ADV_RECORD_OFFER))
+		return pull(in, qp, arrival);
+
+	enum adv_direction direction =
+		adv_request_has(request, ADV_FETCHES) ? ADV_GATHER : ADV_SCATTER;
+
+	if (adv_unlikely(adv_request_has(request, ADV_IS_ATOMIC))
+		    ? !serve_atomic(qp, arrival)
+		    : !adv_responder_copy(qp, request, direction, arrival->offset, arrival->data,
+					  arrival->size, &arrival->refusal))
+		return REFUSED;
+	if (arrival->flags & ADV_RECORD_LAST)
+		finish(qp, arrival);
+	return SERVED;
+}
+
+static void consume(struct adv_inbound *in, const struct arrival *arrival, enum outcome outcome)
+{
+	/* An unreliable requester never hears of its message again. */
+	if (adv_unlikely(outcome == REFUSED) && arrival->origin.type != IBV_QPT_UC) {
+		arrival->record->refusal = arrival->refusal;
+		arrival->record->flags = arrival->flags | ADV_RECORD_REFUSED;
+		atomic_store_explicit(&in->peer.ring->refusals, ++in->refusals,
+				      memory_order_relaxed);
+	}
+	if (adv_unlikely(in->pulling)) {
+		adv_share_abandon(&in->peer, &in->share);
+		in->pulling = false;
+	}
+	in->consumed++;
+}
+
+/* The lock is still held, so this comes before the application can poll any of the receives. */
+static void acknowledge(struct adv_inbound *in)
+{
+	atomic_store_explicit(&in->peer.ring->consumed, in->consumed, memory_order_release);
+	adv_peer_ring(&in->peer);
+}
+
+bool adv_inbound_drain(struct adv_inbound *in)
+{
+	uint32_t start = in->consumed;
+	uint32_t acknowledged = start;
+	uint32_t bytes = 0;
+	enum outcome outcome = WAITING;
+	struct adv_record *record;
+
+	while (in->consumed - start < DRAIN_RECORDS && bytes < DRAIN_BYTES &&
+	       (record = adv_inbound_next(in))) {
+		struct arrival arrival;
+
+		if (adv_unlikely(!read_record(in, record, &arrival))) {
+			adv_peer_distrust(&in->peer, "a malformed request");
+			break;
+		}
+		outcome = (arrival.flags & ADV_RECORD_DATAGRAM) ? serve_datagram(in, &arrival)
+								: serve_connected(in, &arrival);
+		if (adv_unlikely(outcome >= PULLING))
+			break;
+		consume(in, &arrival, outcome);
+		bytes += (arrival.flags & ADV_RECORD_OFFER) ? DRAIN_BYTES : arrival.size;
+		if (arrival.size >= EARLY_ACKNOWLEDGEMENT) {
+			acknowledge(in);
+			acknowledged = in->consumed;
+		}
+	}
+	if (acknowledged != in->consumed)
+		acknowledge(in);
+	return in->consumed != start || outcome == PULLING;
+}
+
+void adv_inbound_free(struct adv_inbound *in)
+{
+	adv_timer_stop(&in->pause_timer);
+	adv_stand_ins_free(in);
+}

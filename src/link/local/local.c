@@ -1,0 +1,119 @@
+#include "link/local/local.h"
+
+#include "base/lock.h"
+#include "device/progress.h"
+#include "link/local/directory.h"
+#include "link/local/inbound.h"
+#include "link/local/send.h"
+
+static void close_in_child(void)
+{
+	adv_multicast_forget();
+	adv_peers_forget();
+	adv_directory_close();
+}
+
+static int open_link(struct adv_link_identity *identity)
+{
+	static struct adv_fork_hook fork_hook = { .in_child = close_in_child };
+	int error = adv_directory_open();
+	int slot = error ? error : adv_peers_open();
+
+	if (slot < 0) {
+		adv_directory_close();
+		return slot;
+	}
+	adv_on_fork(&fork_hook);
+	adv_direct_admit();
+	identity->first_number = (uint32_t)slot << ADV_INDEX_BITS;
+	identity->bell = &adv_directory->bell;
+	return 0;
+}
+
+static bool is_usable(const struct adv_peer *peer)
+{
+	return adv_likely(peer->ring && !peer->broken);
+}
+
+static bool progress_outbound(struct adv_outbound *out)
+{
+	bool worked = false;
+
+	if (out->retired != out->filled)
+		worked = adv_outbound_retire(out) || adv_share_help(&out->peer);
+	if (out->queued)
+		worked |= adv_send_queued(out);
+	return worked;
+}
+
+static bool progress(void)
+{
+	struct adv_peer *peer;
+	bool worked = false;
+
+	LIST_FOREACH(peer, &adv_peers[ADV_RESPONDER], all) {
+		struct adv_inbound *in = adv_inbound_of(peer);
+
+		if (is_usable(peer))
+			worked |= (adv_inbound_next(in) && adv_inbound_drain(in)) ||
+				  adv_share_help(peer);
+	}
+	LIST_FOREACH(peer, &adv_peers[ADV_REQUESTER], all) {
+		if (is_usable(peer))
+			worked |= progress_outbound(adv_outbound_of(peer));
+	}
+	return worked;
+}
+
+/* A ring's worth is all that can have been there at the start, however fast the peer refills it. */
+static void settle(void)
+{
+	struct adv_peer *peer;
+
+	adv_peers_catch_up();
+	LIST_FOREACH(peer, &adv_peers[ADV_RESPONDER], all) {
+		struct adv_inbound *in = adv_inbound_of(peer);
+		uint32_t start = in->consumed;
+
+		while (is_usable(peer) && in->consumed - start < ADV_RING_RECORDS &&
+		       adv_inbound_drain(in))
+			;
+	}
+	LIST_FOREACH(peer, &adv_peers[ADV_REQUESTER], all) {
+		if (is_usable(peer) && adv_outbound_retire(adv_outbound_of(peer)))
+			adv_progress_request();
+	}
+}
+
+static void chase(uint64_t now_ns)
+{
+	struct adv_peer *peer;
+
+	LIST_FOREACH(peer, &adv_peers[ADV_REQUESTER], all)
+		adv_outbound_chase(adv_outbound_of(peer), now_ns);
+}
+
+/* Connecting at RTR has the peer's directory here by the time of the first request. */
+static void publish_qp(struct adv_qp *qp)
+{
+	enum adv_reason why;
+
+	adv_directory_list_qp(qp);
+	if (qp->state == IBV_QPS_RTR && qp->type != IBV_QPT_UD && qp->send_cq)
+		adv_outbound_to(adv_slot_of(qp->attr.dest_qp_num), &why);
+}
+
+const struct adv_link adv_local_link = {
+	.qp_state_size = sizeof(struct adv_sender),
+	.open = open_link,
+	.transmit = adv_send,
+	.progress = progress,
+	.settle = settle,
+	.chase = chase,
+	.publish_key = adv_directory_list_key,
+	.publish_qp = publish_qp,
+	.publish_group = adv_directory_list_group,
+	.quiesce = adv_direct_quiesce,
+	.forget_qp = adv_send_forget,
+	.open_multicast = adv_multicast_open,
+};

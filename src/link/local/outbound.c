@@ -1,0 +1,210 @@
+#include "link/local/outbound.h"
+
+#include "base/clock.h"
+
+#define PREFETCH_AHEAD 4
+/* A one-sided operation should not depend on the peer's program; a SEND is for that program. */
+#define ONE_SIDED_PATIENCE_NS (20 * ADV_MICROSECOND)
+#define SEND_PATIENCE_NS (200 * ADV_MICROSECOND)
+#define MOST_SKIPS 4095
+
+void adv_outbound_init(struct adv_outbound *out)
+{
+	TAILQ_INIT(&out->queue);
+}
+
+void adv_outbound_free(struct adv_outbound *out)
+{
+	adv_timer_stop(&out->stuck_timer);
+}
+
+void adv_sender_dequeue(struct adv_sender *sender)
+{
+	struct adv_outbound *out = sender->queued_on;
+
+	if (!out)
+		return;
+	TAILQ_REMOVE(&out->queue, sender, queue);
+	out->queued--;
+	sender->queued_on = NULL;
+}
+
+void adv_outbound_enqueue(struct adv_outbound *out, struct adv_qp *qp)
+{
+	struct adv_sender *sender = adv_sender_of(qp);
+
+	if (sender->queued_on == out)
+		return;
+	adv_sender_dequeue(sender);
+	TAILQ_INSERT_TAIL(&out->queue, sender, queue);
+	out->queued++;
+	sender->queued_on = out;
+}
+
+void adv_outbound_publish(struct adv_outbound *out, struct adv_qp *qp,
+			  const struct adv_request *request, uint32_t qpn, uint8_t flags,
+			  struct adv_chunk chunk)
+{
+	struct adv_record *record = adv_outbound_record(out);
+	struct adv_shadow *shadow = &out->shadows[out->filled % ADV_RING_RECORDS];
+	bool tracked = !(flags & ADV_RECORD_DATAGRAM);
+
+	if (!(flags & ADV_RECORD_WHOLE)) {
+		record->chunk = shadow->chunk = chunk;
+		out->data_filled = adv_outbound_data_start(out, chunk.size) +
+				   (uint32_t)adv_align_up(chunk.size, ADV_CACHE_LINE);
+	}
+	record->flags = flags;
+	record->origin = adv_origin_pack(qp);
+	record->qpn = qpn;
+	adv_request_copy(&record->request, request);
+	/* Pairs with the acquire in the responder's next_record(). */
+	atomic_store_explicit(&record->lap, adv_lap_of(out->filled), memory_order_release);
+	out->filled++;
+	__builtin_prefetch(
+		&out->peer.ring->records[(out->filled + PREFETCH_AHEAD) % ADV_RING_RECORDS], 1);
+
+	shadow->qp = tracked ? qp : NULL;
+	shadow->attempt = qp->sq.attempt;
+	shadow->data_end = out->data_filled;
+	shadow->flags = flags;
+	shadow->fetches = adv_request_has(request, ADV_FETCHES);
+	shadow->one_sided = !adv_request_has(request, ADV_TAKES_RECV);
+	adv_sender_of(qp)->in_ring += tracked;
+}
+
+static ADV_COLD void act_on_refusal(struct adv_outbound *out, struct adv_qp *qp,
+				    const struct adv_record *record)
+{
+	struct adv_refusal refusal;
+
+	adv_load_once(&refusal, &record->refusal, sizeof(refusal));
+	if (refusal.reason == ADV_PLEASE_COPY) {
+		adv_requester_rewind(qp);
+		adv_sender_of(qp)->must_copy = true;
+		return;
+	}
+	if (refusal.reason == ADV_ACCEPTED || refusal.reason >= ADV_REASONS) {
+		adv_peer_distrust(&out->peer, "an unknown refusal");
+		refusal.reason = ADV_PEER_FOREIGN;
+	}
+	adv_requester_refused(qp, &refusal);
+}
+
+static bool take_response(struct adv_outbound *out, const struct adv_shadow *shadow,
+			  struct adv_record *record)
+{
+	const struct adv_chunk *chunk = &shadow->chunk;
+
+	if (shadow->flags & ADV_RECORD_WHOLE)
+		return adv_requester_scatter(shadow->qp, 0, record->payload,
+					     adv_requester_oldest(shadow->qp)->request.length);
+	return adv_requester_scatter(shadow->qp, chunk->offset,
+				     out->peer.ring->data + chunk->data_at, chunk->size);
+}
+
+static void retire_record(struct adv_outbound *out, bool look_for_refusal)
+{
+	uint32_t at = out->retired++ % ADV_RING_RECORDS;
+	const struct adv_shadow *shadow = &out->shadows[at];
+	struct adv_record *record = &out->peer.ring->records[at];
+	struct adv_qp *qp = shadow->qp;
+	bool refused = look_for_refusal && (record->flags & ADV_RECORD_REFUSED);
+
+	out->data_retired = shadow->data_end;
+	out->refusals += refused;
+	if (!qp)
+		return;
+	adv_sender_of(qp)->in_ring--;
+	if (adv_likely(shadow->attempt == qp->sq.attempt)) {
+		if (adv_unlikely(refused))
+			act_on_refusal(out, qp, record);
+		else if ((!shadow->fetches || take_response(out, shadow, record)) &&
+			 (shadow->flags & ADV_RECORD_LAST))
+			adv_requester_complete(qp);
+	}
+	if (adv_unlikely(adv_requester_has_unsent(qp)) && !adv_sender_of(qp)->queued_on)
+		adv_outbound_enqueue(out, qp);
+}
+
+bool adv_outbound_retire(struct adv_outbound *out)
+{
+	struct adv_ring *ring = out->peer.ring;
+	/* Pairs with the release in the responder's acknowledge(). */
+	uint32_t consumed = atomic_load_explicit(&ring->consumed, memory_order_acquire);
+
+	if (consumed == out->retired)
+		return false;
+	if (adv_unlikely(consumed - out->retired > out->filled - out->retired)) {
+		adv_peer_distrust(&out->peer, "an impossible acknowledgement");
+		return false;
+	}
+
+	uint32_t refusals = atomic_load_explicit(&ring->refusals, memory_order_relaxed);
+
+	while (out->retired != consumed)
+		retire_record(out, refusals != out->refusals);
+	return true;
+}
+
+void adv_outbound_forget(struct adv_outbound *out, const struct adv_qp *qp)
+{
+	for (uint32_t at = out->retired; at != out->filled; at++) {
+		if (out->shadows[at % ADV_RING_RECORDS].qp == qp)
+			out->shadows[at % ADV_RING_RECORDS].qp = NULL;
+	}
+}
+
+void adv_outbound_fail(struct adv_outbound *out)
+{
+	struct adv_sender *sender;
+
+	for (; out->retired != out->filled; out->retired++) {
+		const struct adv_shadow *shadow = &out->shadows[out->retired % ADV_RING_RECORDS];
+		struct adv_qp *qp = shadow->qp;
+
+		if (!qp)
+			continue;
+		adv_sender_of(qp)->in_ring--;
+		adv_outbound_enqueue(out, qp);
+		if (shadow->attempt != qp->sq.attempt)
+			continue;
+		if (qp->type != IBV_QPT_UC)
+			adv_requester_refused(qp,
+					      &(struct adv_refusal){ .reason = ADV_PEER_EXITED });
+		else if (shadow->flags & ADV_RECORD_LAST)
+			adv_requester_complete(qp);
+	}
+	/* The connection is marked broken, so these will not queue on it again. */
+	while ((sender = TAILQ_FIRST(&out->queue))) {
+		adv_sender_dequeue(sender);
+		adv_requester_kick(adv_sender_qp(sender));
+	}
+}
+
+uint64_t adv_outbound_stuck_ns(struct adv_outbound *out, uint64_t now_ns)
+{
+	if (!out->stuck_since_ns || out->stuck_at != out->retired) {
+		out->stuck_at = out->retired;
+		out->stuck_since_ns = now_ns;
+		out->urged = false;
+	}
+	return now_ns - out->stuck_since_ns;
+}
+
+void adv_outbound_chase(struct adv_outbound *out, uint64_t now_ns)
+{
+	const struct adv_shadow *oldest = &out->shadows[out->retired % ADV_RING_RECORDS];
+
+	if (out->retired == out->filled || !out->peer.directory || !oldest->qp)
+		return;
+
+	uint64_t patience = oldest->one_sided ? ONE_SIDED_PATIENCE_NS : SEND_PATIENCE_NS;
+
+	if (adv_outbound_stuck_ns(out, now_ns) < patience || out->urged ||
+	    adv_bell_attention(&out->peer.directory->bell) != ADV_APP_POLLS)
+		return;
+	out->urged = true;
+	adv_backoff_lost(&out->polling_helps, MOST_SKIPS);
+	adv_peer_knock(&out->peer, ADV_KNOCK_URGE);
+}

@@ -1,0 +1,327 @@
+#include "link/local/peer.h"
+
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include "base/clock.h"
+#include "base/settings.h"
+#include "base/sys.h"
+#include "device/progress.h"
+#include "explain/explain.h"
+#include "link/local/direct.h"
+#include "link/local/directory.h"
+#include "link/local/inbound.h"
+#include "link/local/outbound.h"
+#include "link/local/socket.h"
+
+#define SLOT_NAME "slot/%u"
+#define ACCEPT_RETRY_NS (100 * ADV_MILLISECOND)
+
+static void listener_ready(struct adv_watch *watch, uint32_t events);
+static void listen_again(struct adv_timer *timer);
+
+struct adv_peer_list adv_peers[2];
+struct adv_peer *adv_peer_in_slot[ADV_SLOTS];
+
+static uint32_t own_slot;
+static struct adv_watch listener = { -1, listener_ready };
+static struct adv_timer accept_retry = { .expired = listen_again };
+
+static void free_peer(struct adv_peer *peer)
+{
+	LIST_REMOVE(peer, all);
+	if (peer->role == ADV_REQUESTER) {
+		adv_peer_in_slot[peer->slot] = NULL;
+		adv_outbound_free(adv_outbound_of(peer));
+	} else {
+		adv_inbound_free(adv_inbound_of(peer));
+	}
+	adv_direct_close(peer);
+	adv_sys_munmap(peer->ring, sizeof(*peer->ring));
+	adv_sys_munmap(peer->directory, sizeof(*peer->directory));
+	adv_sys_close(&peer->watch.fd);
+	free(peer);
+}
+
+static void break_off(struct adv_peer *peer)
+{
+	peer->broken = true;
+	shutdown(peer->watch.fd, SHUT_RDWR);
+}
+
+void adv_peer_distrust(struct adv_peer *peer, const char *what)
+{
+	adv_explain(ADV_WHY_PEER_CORRUPT,
+		    "pid %d wrote %s to the memory that it shares with this process, and is "
+		    "disconnected. Look for stray writes in it.",
+		    peer->pid, what);
+	break_off(peer);
+}
+
+void adv_peer_knock(struct adv_peer *peer, enum adv_knock knock)
+{
+	uint8_t byte = knock;
+
+	/* A full socket already wakes the peer, and a closed one is noticed by the watch. */
+	adv_socket_send(peer->watch.fd, &byte, sizeof(byte), NULL, 0);
+}
+
+static void take_sides(struct adv_peer *peer)
+{
+	bool requester = peer->role == ADV_REQUESTER;
+
+	peer->ours = requester ? &peer->ring->requester : &peer->ring->responder;
+	peer->theirs = requester ? &peer->ring->responder : &peer->ring->requester;
+	adv_direct_prepare(peer);
+}
+
+static int send_hello(const struct adv_peer *peer, int ring_fd)
+{
+	const struct adv_hello hello = { .version = ADV_LOCAL_VERSION,
+					 .slot = own_slot,
+					 .pid = getpid(),
+					 .allows_direct = !adv_settings()->no_direct };
+	const int fds[] = { adv_directory_fd, ring_fd };
+
+	return adv_socket_send(peer->watch.fd, &hello, sizeof(hello), fds, ring_fd < 0 ? 1 : 2);
+}
+
+static int check_hello(const struct adv_peer *peer, const struct adv_hello *hello, int length,
+		       const int *fds)
+{
+	if (hello->version != ADV_LOCAL_VERSION || length != sizeof(*hello))
+		return adv_refuse(
+			EPROTO, ADV_WHY_OTHER_USER,
+			"pid %d speaks version %u of the local link, and this process version "
+			"%u. Run both ends with the same adverb.",
+			peer->pid, hello->version, ADV_LOCAL_VERSION);
+	if (fds[0] < 0 || (peer->role == ADV_RESPONDER && fds[1] < 0))
+		return adv_refuse_resource(-EMFILE, "a peer's shared memory");
+	return 0;
+}
+
+static int meet(struct adv_peer *peer, const struct adv_hello *hello, const int *fds)
+{
+	int error = 0;
+
+	if (peer->role == ADV_RESPONDER) {
+		peer->slot = hello->slot % ADV_SLOTS;
+		error = adv_shared_map(fds[1], sizeof(*peer->ring), (void **)&peer->ring);
+	}
+	if (!error)
+		error = adv_directory_map(fds[0], &peer->directory);
+	if (error)
+		return adv_refuse_resource(error, "a mapping of a peer's shared memory");
+	if (peer->role == ADV_RESPONDER)
+		take_sides(peer);
+	adv_direct_open(peer, hello);
+	adv_peer_ring(peer);
+	adv_progress_request();
+	return 0;
+}
+
+/* Returns false if the peer has hung up instead. */
+static bool read_hello(struct adv_peer *peer)
+{
+	struct adv_hello hello = { 0 };
+	int fds[ADV_MOST_FDS];
+	int length = adv_socket_receive(peer->watch.fd, &hello, sizeof(hello), fds);
+	int error = length > 0 ? check_hello(peer, &hello, length, fds) : 0;
+
+	if (length > 0 && !error)
+		error = meet(peer, &hello, fds);
+	/* It also goes to a peer of another version, so that both ends can explain. */
+	if (length > 0 && peer->role == ADV_RESPONDER)
+		send_hello(peer, -1);
+	if (error)
+		break_off(peer);
+	for (size_t i = 0; i < ADV_MOST_FDS; i++)
+		adv_sys_close(&fds[i]);
+	return length > 0 || length == -EAGAIN;
+}
+
+static bool read_knock(const struct adv_peer *peer)
+{
+	uint8_t knock;
+	int length = adv_socket_receive(peer->watch.fd, &knock, sizeof(knock), NULL);
+
+	if (length > 0 && knock == ADV_KNOCK_URGE)
+		adv_progress_urge();
+	return length > 0 || length == -EAGAIN;
+}
+
+static void peer_ready(struct adv_watch *watch, uint32_t events)
+{
+	struct adv_peer *peer = ADV_CONTAINER(watch, struct adv_peer, watch);
+
+	(void)events;
+	if (!peer->broken && (peer->directory ? read_knock(peer) : read_hello(peer)))
+		return;
+	/* What the peer sent or acknowledged before it left still counts. */
+	adv_progress_settle();
+	adv_watch_stop(watch);
+	peer->broken = true;
+	if (peer->role == ADV_REQUESTER)
+		adv_outbound_fail(adv_outbound_of(peer));
+	free_peer(peer);
+}
+
+/* Takes @fd, also on failure. */
+static int add_peer(int fd, enum adv_role role, struct adv_peer **added)
+{
+	size_t size =
+		role == ADV_REQUESTER ? sizeof(struct adv_outbound) : sizeof(struct adv_inbound);
+	struct adv_peer *peer = calloc(1, size);
+
+	if (!peer) {
+		adv_sys_close(&fd);
+		return adv_refuse_resource(-ENOMEM, "a connection");
+	}
+	peer->role = role;
+	peer->watch = (struct adv_watch){ fd, peer_ready };
+	LIST_INSERT_HEAD(&adv_peers[role], peer, all);
+	if (role == ADV_REQUESTER)
+		adv_outbound_init(adv_outbound_of(peer));
+
+	int error = adv_socket_check_user(fd, &peer->pid);
+
+	if (!error)
+		error = adv_watch_start(&peer->watch, EPOLLIN);
+	if (error)
+		free_peer(peer);
+	else
+		*added = peer;
+	return error;
+}
+
+static int offer_ring(struct adv_peer *peer)
+{
+	int ring_fd = adv_shared_create("adverb-ring", sizeof(*peer->ring), (void **)&peer->ring);
+
+	if (ring_fd < 0)
+		return ring_fd;
+	take_sides(peer);
+
+	int error = send_hello(peer, ring_fd);
+
+	adv_sys_close(&ring_fd);
+	if (error == -EPIPE || error == -ECONNRESET)
+		return -ECONNREFUSED;
+	return error ? adv_refuse_resource(error, "a connection") : 0;
+}
+
+int adv_peer_connect(uint32_t slot)
+{
+	struct adv_peer *peer = NULL;
+	int fd = adv_socket_open(SOCK_SEQPACKET);
+
+	if (fd < 0)
+		return fd;
+
+	int error = adv_socket_connect(fd, SLOT_NAME, slot);
+
+	if (error) {
+		adv_sys_close(&fd);
+		return error == -ECONNREFUSED ? error : adv_refuse_resource(error, "a connection");
+	}
+	error = add_peer(fd, ADV_REQUESTER, &peer);
+	if (error)
+		return error;
+	error = offer_ring(peer);
+	if (error) {
+		adv_watch_stop(&peer->watch);
+		free_peer(peer);
+		return error;
+	}
+	peer->slot = slot;
+	adv_peer_in_slot[slot] = peer;
+	return 0;
+}
+
+static void listen_again(struct adv_timer *timer)
+{
+	(void)timer;
+	adv_watch_start(&listener, EPOLLIN);
+}
+
+static void listener_ready(struct adv_watch *watch, uint32_t events)
+{
+	int fd;
+
+	(void)events;
+	while ((fd = (int)ADV_SYSCALL(accept4, watch->fd, NULL, NULL,
+				      SOCK_CLOEXEC | SOCK_NONBLOCK)) >= 0) {
+		struct adv_peer *peer = NULL;
+
+		if (add_peer(fd, ADV_RESPONDER, &peer) == 0)
+			read_hello(peer);
+	}
+	if (fd == -EAGAIN || fd == -ECONNABORTED)
+		return;
+	/* The connection stays queued, so watching for it now would spin. */
+	adv_explain_resource(fd, "a peer's connection");
+	adv_watch_stop(watch);
+	adv_timer_start(&accept_retry, adv_now_ns() + ACCEPT_RETRY_NS);
+}
+
+void adv_peers_catch_up(void)
+{
+	struct adv_peer *peer;
+
+	listener_ready(&listener, 0);
+	for (size_t role = 0; role < ADV_COUNT(adv_peers); role++) {
+		LIST_FOREACH(peer, &adv_peers[role], all) {
+			if (!peer->directory && !peer->broken)
+				read_hello(peer);
+		}
+	}
+}
+
+/* At random, so that the numbers of a process that has gone are unlikely to return soon. */
+static int claim_slot(int fd)
+{
+	const uint32_t usable = ADV_SLOTS - 2;
+	uint32_t first = adv_random() % usable;
+
+	for (uint32_t i = 0; i < usable; i++) {
+		own_slot = 1 + (first + i) % usable;
+
+		int error = adv_socket_bind(fd, SLOT_NAME, own_slot);
+
+		if (error != -EADDRINUSE)
+			return error ? adv_refuse_resource(error, "a socket's name") : 0;
+	}
+	return adv_refuse(ENOMEM, ADV_WHY_NO_RESOURCES,
+			  "%u processes already use the device in this network namespace, which is "
+			  "the limit.",
+			  usable);
+}
+
+int adv_peers_open(void)
+{
+	listener.fd = adv_socket_open(SOCK_SEQPACKET);
+
+	int error = listener.fd < 0 ? listener.fd : claim_slot(listener.fd);
+
+	if (!error) {
+		listen(listener.fd, ADV_SLOTS);
+		error = adv_watch_start(&listener, EPOLLIN);
+	}
+	if (error)
+		adv_sys_close(&listener.fd);
+	return error ? error : (int)own_slot;
+}
+
+void adv_peers_forget(void)
+{
+	for (size_t role = 0; role < ADV_COUNT(adv_peers); role++) {
+		struct adv_peer *next;
+
+		for (struct adv_peer *peer = LIST_FIRST(&adv_peers[role]); peer; peer = next) {
+			next = LIST_NEXT(peer, all);
+			free_peer(peer);
+		}
+	}
+	adv_sys_close(&listener.fd);
+}

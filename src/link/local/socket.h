@@ -1,0 +1,24 @@
+/*
+ * Abstract Unix sockets. Their names belong to the network namespace, as addresses do, and vanish
+ * with their process. All are non-blocking, and all calls return -errno on failure.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/util.h"
+
+#define ADV_MOST_FDS 2
+
+int adv_socket_open(int type);
+/* The name is "adverb/" and then the formatted text. */
+ADV_PRINTF(2, 3) int adv_socket_bind(int fd, const char *format, ...);
+ADV_PRINTF(2, 3) int adv_socket_connect(int fd, const char *format, ...);
+
+/* Checks that the other end is this user's, and gives its pid in our namespace (0 if it has none).
+ */
+int adv_socket_check_user(int fd, pid_t *pid);
+
+int adv_socket_send(int fd, const void *message, size_t size, const int *fds, unsigned fd_count);
+/* Returns the message's length, or 0 at the end. Entries of @fds that it does not fill are -1. */
+int adv_socket_receive(int fd, void *message, size_t size, int fds[ADV_MOST_FDS]);
