@@ -116,8 +116,6 @@ static int meet(struct adv_peer *peer, const struct adv_hello *hello, const int 
 	if (peer->role == ADV_RESPONDER)
 		take_sides(peer);
 	adv_direct_open(peer, hello);
-	adv_peer_ring(peer);
-	adv_progress_request();
 	return 0;
 }
 
@@ -134,8 +132,12 @@ static bool read_hello(struct adv_peer *peer)
 	/* It also goes to a peer of another version, so that both ends can explain. */
 	if (length > 0 && peer->role == ADV_RESPONDER)
 		send_hello(peer, -1);
-	if (error)
+	if (error) {
 		break_off(peer);
+	} else if (length > 0) {
+		adv_peer_ring(peer);
+		adv_progress_request();
+	}
 	for (size_t i = 0; i < ADV_MOST_FDS; i++)
 		adv_sys_close(&fds[i]);
 	return length > 0 || length == -EAGAIN;
