@@ -1,0 +1,106 @@
+/*
+ * Event channels. An event is queued on its id's channel and on the id itself, so that destroying
+ * or migrating an id costs only that id's events. A CONNECT_REQUEST is its listener's event, and
+ * owns the new id until it is taken.
+ */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "cm/internal.h"
+#include "explain/explain.h"
+
+static void enqueue(struct adv_cm_channel *channel, struct adv_cm_event *event)
+{
+	TAILQ_INSERT_TAIL(&channel->events, event, in_channel);
+	adv_notifier_raise(&channel->notifier);
+}
+
+static void dequeue(struct adv_cm_channel *channel, struct adv_cm_event *event)
+{
+	TAILQ_REMOVE(&channel->events, event, in_channel);
+	if (TAILQ_EMPTY(&channel->events))
+		adv_notifier_clear(&channel->notifier);
+}
+
+static void withdraw(struct adv_cm_event *event)
+{
+	dequeue(event->id->channel, event);
+	TAILQ_REMOVE(&event->id->events, event, in_id);
+}
+
+int adv_cm_channel_open(struct adv_cm_channel *channel, const struct adv_cm_transport *transport)
+{
+	channel->transport = transport;
+	TAILQ_INIT(&channel->events);
+	LIST_INIT(&channel->ids);
+	return adv_notifier_open(&channel->notifier);
+}
+
+void adv_cm_channel_close(struct adv_cm_channel *channel)
+{
+	while (!LIST_EMPTY(&channel->ids))
+		adv_cm_destroy(LIST_FIRST(&channel->ids));
+	adv_notifier_close(&channel->notifier);
+}
+
+struct adv_cm_event *adv_cm_channel_take(struct adv_cm_channel *channel)
+{
+	struct adv_cm_event *event = TAILQ_FIRST(&channel->events);
+
+	if (!event)
+		return NULL;
+	withdraw(event);
+	event->id->events_reported++;
+	if (event->group)
+		event->group->events_reported++;
+	if (event->request)
+		adv_cm_migrate(event->request, channel);
+	return event;
+}
+
+int adv_cm_post(struct adv_cm_id *id, const struct adv_cm_event *event)
+{
+	if (!id->user)
+		return 0;
+
+	struct adv_cm_event *copy = malloc(sizeof(*copy));
+
+	if (!copy)
+		return adv_refuse_resource(-ENOMEM, "memory for a connection event");
+	*copy = *event;
+	copy->id = id;
+	TAILQ_INSERT_TAIL(&id->events, copy, in_id);
+	enqueue(id->channel, copy);
+	return 0;
+}
+
+int adv_cm_post_status(struct adv_cm_id *id, enum rdma_cm_event_type type, int status)
+{
+	return adv_cm_post(id, &(struct adv_cm_event){ .type = type, .status = status });
+}
+
+void adv_cm_drop_events(struct adv_cm_id *id, const struct adv_cm_group *group)
+{
+	for (struct adv_cm_event *event = TAILQ_FIRST(&id->events), *next; event; event = next) {
+		next = TAILQ_NEXT(event, in_id);
+		if (group && event->group != group)
+			continue;
+		withdraw(event);
+		free(event);
+	}
+}
+
+void adv_cm_migrate(struct adv_cm_id *id, struct adv_cm_channel *channel)
+{
+	struct adv_cm_event *event;
+
+	if (id->channel) {
+		TAILQ_FOREACH(event, &id->events, in_id) {
+			dequeue(id->channel, event);
+			enqueue(channel, event);
+		}
+		LIST_REMOVE(id, in_channel);
+	}
+	id->channel = channel;
+	LIST_INSERT_HEAD(&channel->ids, id, in_channel);
+}

@@ -1,0 +1,367 @@
+/*
+ * A wire is one stream socket from a process to a listener. It carries all the connections between
+ * the two, as frames of one size, and outlives the listener. Its hang-up is how each end learns
+ * that the other has died.
+ *
+ * Nothing here blocks: what a slow or stopped peer has no room for waits in the outbox. A wire is
+ * freed only by drop(), and never while its own frames are being delivered.
+ */
+#include "link/local/cm_wire.h"
+
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include "base/sys.h"
+#include "device/port.h"
+#include "explain/explain.h"
+
+#define PROTOCOL_VERSION 1
+#define FRAMES_PER_READ 32
+/* Far more than a peer can be owed by the connections that it could have. */
+#define OUTBOX_LIMIT ((size_t)256 * ADV_KIB * ADV_KIB)
+
+enum frame_type {
+	FRAME_MESSAGE,
+	FRAME_RETIRED, /* The listener is gone: dial again for the next request. */
+};
+
+/* Every version starts its frames with this. */
+struct frame_header {
+	uint16_t version;
+	uint16_t is_infiniband;
+	uint32_t type;
+};
+
+struct frame {
+	struct frame_header header;
+	struct adv_cm_message message;
+};
+
+struct wire {
+	struct adv_cm_peer peer;
+	struct adv_watch watch;
+	LIST_ENTRY(wire) all;
+	pid_t pid;
+	bool delivering;
+
+	bool dialled;
+	bool retired;
+	enum rdma_port_space space;	     /* If dialled */
+	union adv_cm_address destination;    /* If dialled */
+	const struct adv_cm_claim *listener; /* If accepted, until it is retired */
+
+	struct frame partial;
+	size_t partial_size;
+
+	char *outbox;
+	size_t outbox_sent, outbox_used, outbox_size;
+};
+
+static LIST_HEAD(, wire) wires;
+
+static struct wire *wire_of(struct adv_cm_peer *peer)
+{
+	return ADV_CONTAINER(peer, struct wire, peer);
+}
+
+static void free_wire(struct wire *wire)
+{
+	adv_sys_close(&wire->watch.fd);
+	LIST_REMOVE(wire, all);
+	free(wire->outbox);
+	free(wire);
+}
+
+static void drop(struct wire *wire, int error)
+{
+	adv_watch_stop(&wire->watch);
+	wire->delivering = true;
+	adv_cm_peer_lost(&wire->peer, error);
+	free_wire(wire);
+}
+
+static bool is_spent(const struct wire *wire)
+{
+	return wire->dialled && TAILQ_EMPTY(&wire->peer.ids) && !wire->outbox && !wire->delivering;
+}
+
+void adv_cm_wire_unused(struct adv_cm_peer *peer)
+{
+	if (is_spent(wire_of(peer)))
+		drop(wire_of(peer), 0);
+}
+
+/* Returns how much is dealt with. After a hang-up that is everything: reading will notice it. */
+static size_t transmit(const struct wire *wire, const void *bytes, size_t size)
+{
+	long sent = ADV_SYSCALL(sendto, wire->watch.fd, bytes, size, MSG_NOSIGNAL, NULL, 0);
+
+	if (sent == -EAGAIN || sent == -ENOMEM || sent == -ENOBUFS)
+		return 0;
+	return sent < 0 ? size : (size_t)sent;
+}
+
+static void flush_outbox(struct wire *wire)
+{
+	wire->outbox_sent += transmit(wire, wire->outbox + wire->outbox_sent,
+				      wire->outbox_used - wire->outbox_sent);
+	if (wire->outbox_sent < wire->outbox_used)
+		return;
+	free(wire->outbox);
+	wire->outbox = NULL;
+	wire->outbox_sent = wire->outbox_used = wire->outbox_size = 0;
+	adv_watch_start(&wire->watch, EPOLLIN);
+}
+
+static int make_room(struct wire *wire, size_t more)
+{
+	size_t waiting = wire->outbox_used - wire->outbox_sent;
+	size_t size = 2 * (waiting + more);
+	char *outbox = size <= OUTBOX_LIMIT ? malloc(size) : NULL;
+
+	if (!outbox)
+		return -ENOMEM;
+	if (wire->outbox)
+		memcpy(outbox, wire->outbox + wire->outbox_sent, waiting);
+	free(wire->outbox);
+	wire->outbox = outbox;
+	wire->outbox_sent = 0;
+	wire->outbox_used = waiting;
+	wire->outbox_size = size;
+	return adv_watch_start(&wire->watch, EPOLLIN | EPOLLOUT);
+}
+
+static void send_frame(struct wire *wire, enum frame_type type,
+		       const struct adv_cm_message *message)
+{
+	const struct frame frame = { { PROTOCOL_VERSION, adv_port_is_infiniband(), type },
+				     *message };
+	size_t sent = wire->outbox ? 0 : transmit(wire, &frame, sizeof(frame));
+	size_t rest = sizeof(frame) - sent;
+
+	if (!rest)
+		return;
+
+	int error = wire->outbox_size - wire->outbox_used < rest ? make_room(wire, rest) : 0;
+
+	if (error || !wire->outbox) {
+		/* A lost message would leave its connection hanging, so end them all. */
+		adv_explain_resource(error,
+				     "room for connection messages that a peer has not read");
+		ADV_SYSCALL(shutdown, wire->watch.fd, SHUT_RDWR);
+		return;
+	}
+	memcpy(wire->outbox + wire->outbox_used, (const char *)&frame + sent, rest);
+	wire->outbox_used += rest;
+}
+
+void adv_cm_wire_send(struct adv_cm_peer *peer, const struct adv_cm_message *message)
+{
+	send_frame(wire_of(peer), FRAME_MESSAGE, message);
+}
+
+static void send_retired(struct wire *wire)
+{
+	static const struct adv_cm_message none;
+
+	wire->listener = NULL;
+	send_frame(wire, FRAME_RETIRED, &none);
+}
+
+void adv_cm_wire_retire(const struct adv_cm_claim *listener)
+{
+	struct wire *wire;
+
+	LIST_FOREACH(wire, &wires, all)
+		if (wire->listener == listener)
+			send_retired(wire);
+}
+
+static const char *personality_name(bool is_infiniband)
+{
+	return is_infiniband ? "ib" : "roce";
+}
+
+static int check_header(struct wire *wire, const struct frame_header *header)
+{
+	if (header->version == PROTOCOL_VERSION &&
+	    header->is_infiniband == adv_port_is_infiniband())
+		return 0;
+	send_retired(wire); /* Our header lets the other end say the same. */
+	return adv_refuse(EPROTONOSUPPORT, ADV_WHY_OTHER_USER,
+			  "pid %d makes connections with protocol version %u as %s, and this "
+			  "process with version %u as %s. Run both under the same adverb, with the "
+			  "same --as.",
+			  wire->pid, header->version, personality_name(header->is_infiniband),
+			  PROTOCOL_VERSION, personality_name(adv_port_is_infiniband()));
+}
+
+static int deliver(struct wire *wire, const struct frame *frame)
+{
+	if (frame->header.type == FRAME_RETIRED) {
+		wire->retired = true;
+		return 0;
+	}
+	if (frame->header.type == FRAME_MESSAGE && !adv_cm_receive(&wire->peer, &frame->message))
+		return 0;
+	return adv_refuse(EPROTO, ADV_WHY_PEER_CORRUPT,
+			  "pid %d sent a malformed connection message (frame type %u, kind %u), so "
+			  "its connections are closed. Look for memory corruption in that process.",
+			  wire->pid, frame->header.type, frame->message.kind);
+}
+
+/* Returns 0 if there may be more to read, -EAGAIN if not, or why the wire has ended. */
+static int read_frames(struct wire *wire)
+{
+	struct frame frames[FRAMES_PER_READ];
+	size_t size = wire->partial_size;
+
+	frames[0] = wire->partial;
+
+	ssize_t got = adv_sys_read(wire->watch.fd, (char *)frames + size, sizeof(frames) - size);
+
+	if (got <= 0)
+		return got == -EAGAIN ? -EAGAIN : -ECONNRESET;
+	size += (size_t)got;
+
+	const struct frame *frame = frames;
+
+	/* Another version's frames may be shorter, so a header is checked as soon as it is in. */
+	for (; size >= sizeof(frame->header); frame++, size -= sizeof(*frame)) {
+		int error = check_header(wire, &frame->header);
+
+		if (!error && size < sizeof(*frame))
+			break;
+		if (!error)
+			error = deliver(wire, frame);
+		if (error)
+			return error;
+	}
+	memcpy(&wire->partial, frame, size);
+	wire->partial_size = size;
+	return 0;
+}
+
+/* Returns as read_frames() does. With any result but 0 and -EAGAIN, the wire is gone. */
+static int receive(struct wire *wire)
+{
+	if (wire->delivering)
+		return -EAGAIN;
+	wire->delivering = true;
+
+	int result = read_frames(wire);
+
+	wire->delivering = false;
+	if (result == 0 || result == -EAGAIN) {
+		if (!is_spent(wire))
+			return result;
+		result = -ECONNRESET;
+	}
+	drop(wire, result == -ECONNRESET ? 0 : result);
+	return result;
+}
+
+static void wire_ready(struct adv_watch *watch, uint32_t events)
+{
+	struct wire *wire = ADV_CONTAINER(watch, struct wire, watch);
+
+	if (events & EPOLLOUT && wire->outbox)
+		flush_outbox(wire);
+	receive(wire);
+}
+
+/*
+ * A listener retires its wires before it gives up its port. So once a wire has been read dry, it is
+ * known not to be hiding a newer listener, even if the old one's process is stopped.
+ */
+struct adv_cm_peer *adv_cm_wire_find(enum rdma_port_space space,
+				     const union adv_cm_address *destination)
+{
+	struct wire *wire;
+	int result;
+
+	LIST_FOREACH(wire, &wires, all)
+		if (wire->dialled && !wire->retired && wire->space == space &&
+		    adv_cm_address_port(&wire->destination) == adv_cm_address_port(destination) &&
+		    adv_cm_address_same_host(&wire->destination, destination))
+			break;
+	if (!wire)
+		return NULL;
+	do
+		result = receive(wire);
+	while (result == 0);
+	return result == -EAGAIN && !wire->retired ? &wire->peer : NULL;
+}
+
+static int check_user(int fd, pid_t *pid)
+{
+	struct ucred peer = { .uid = (uid_t)-1 };
+	socklen_t size = sizeof(peer);
+
+	ADV_SYSCALL(getsockopt, fd, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+	*pid = peer.pid;
+	if (peer.uid == geteuid())
+		return 0;
+	return adv_refuse(EACCES, ADV_WHY_OTHER_USER,
+			  "refused a connection with pid %d, which belongs to uid %u, while this "
+			  "process belongs to uid %u. Run both ends as the same user.",
+			  peer.pid, peer.uid, geteuid());
+}
+
+static int open_wire(int fd, struct wire **opened)
+{
+	struct wire *wire = calloc(1, sizeof(*wire));
+
+	if (!wire) {
+		adv_sys_close(&fd);
+		return adv_refuse_resource(-ENOMEM, "memory for a connection");
+	}
+	wire->peer.transport = &adv_local_cm;
+	TAILQ_INIT(&wire->peer.ids);
+	wire->watch = (struct adv_watch){ .fd = fd, .ready = wire_ready };
+	LIST_INSERT_HEAD(&wires, wire, all);
+
+	int error = check_user(fd, &wire->pid);
+
+	if (!error)
+		error = adv_watch_start(&wire->watch, EPOLLIN);
+	if (error)
+		free_wire(wire);
+	else
+		*opened = wire;
+	return error;
+}
+
+int adv_cm_wire_dialled(int fd, enum rdma_port_space space, const union adv_cm_address *destination,
+			struct adv_cm_peer **peer)
+{
+	struct wire *wire = NULL;
+	int error = open_wire(fd, &wire);
+
+	if (error)
+		return error;
+	wire->dialled = true;
+	wire->space = space;
+	wire->destination = *destination;
+	*peer = &wire->peer;
+	return 0;
+}
+
+int adv_cm_wire_accepted(int fd, const struct adv_cm_claim *listener)
+{
+	struct wire *wire = NULL;
+	int error = open_wire(fd, &wire);
+
+	if (!error)
+		wire->listener = listener;
+	return error;
+}
+
+void adv_cm_wire_forget_all(void)
+{
+	for (struct wire *wire = LIST_FIRST(&wires), *next; wire; wire = next) {
+		next = LIST_NEXT(wire, all);
+		free_wire(wire);
+	}
+}

@@ -1,0 +1,23 @@
+/* What cm_ports.c, which finds and accepts connections, needs from cm_wire.c, which uses them. */
+#pragma once
+
+#include "link/local/cm.h"
+
+/*
+ * Both take over the connected socket @fd, also when they fail. -EACCES: it is another user's.
+ * A dialled wire closes when no id uses it; an accepted one when its other end does.
+ */
+int adv_cm_wire_dialled(int fd, enum rdma_port_space space, const union adv_cm_address *destination,
+			struct adv_cm_peer **peer);
+int adv_cm_wire_accepted(int fd, const struct adv_cm_claim *listener);
+
+/* A dialled wire whose other end still listens on @destination, or NULL. */
+struct adv_cm_peer *adv_cm_wire_find(enum rdma_port_space space,
+				     const union adv_cm_address *destination);
+
+/* Tells those who dialled @listener to send no more requests over their wires. */
+void adv_cm_wire_retire(const struct adv_cm_claim *listener);
+
+void adv_cm_wire_send(struct adv_cm_peer *peer, const struct adv_cm_message *message);
+void adv_cm_wire_unused(struct adv_cm_peer *peer);
+void adv_cm_wire_forget_all(void);
