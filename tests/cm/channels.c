@@ -1,0 +1,195 @@
+/* Event channels: waiting on them, closing them, and moving ids between them. */
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+#include "cm/common.h"
+
+static struct rdma_cm_id *id_with_an_event(void)
+{
+	union endpoint destination = endpoint_of(own_host(), 7471);
+	struct rdma_cm_id *id = make_id(RDMA_PS_TCP);
+
+	expect_ok(rdma_resolve_addr(id, NULL, &destination.any, RESOLVE_TIMEOUT_MS));
+	await(is_readable(id->channel->fd));
+	return id;
+}
+
+SOLO_TEST(a_nonblocking_channel_is_readable_only_with_an_event)
+{
+	struct rdma_event_channel *channel = default_channel();
+	struct rdma_cm_event *event;
+
+	make_nonblocking(channel->fd);
+	expect_errno(rdma_get_cm_event(channel, &event), EAGAIN);
+	expect(!is_readable(channel->fd));
+	expect_cm_event(id_with_an_event(), RDMA_CM_EVENT_ADDR_RESOLVED, 0);
+	expect(!is_readable(channel->fd));
+	expect_errno(rdma_get_cm_event(channel, &event), EAGAIN);
+}
+
+SOLO_TEST(destroying_an_id_withdraws_only_its_own_events)
+{
+	struct rdma_cm_id *first = id_with_an_event();
+	struct rdma_cm_id *second = id_with_an_event();
+
+	destroy_id(first);
+	expect_cm_event(second, RDMA_CM_EVENT_ADDR_RESOLVED, 0);
+	destroy_id(id_with_an_event());
+	expect(!is_readable(default_channel()->fd));
+}
+
+struct waiter {
+	pthread_t thread;
+	struct rdma_event_channel channel; /* A copy, which outlives the original */
+	atomic_bool returned;
+	int error;
+};
+
+static void *wait_for_an_event(void *argument)
+{
+	struct waiter *waiter = argument;
+	struct rdma_cm_event *event;
+
+	waiter->error = rdma_get_cm_event(&waiter->channel, &event) ? errno : 0;
+	if (!waiter->error)
+		rdma_ack_cm_event(event);
+	waiter->returned = true;
+	return NULL;
+}
+
+static void ignore(int signal)
+{
+	(void)signal;
+}
+
+/* Returns once the waiter has run, and has then stopped using the CPU. */
+static void await_blocking(const struct waiter *waiter)
+{
+	struct timespec before, after;
+	clockid_t clock;
+
+	expect_ok(pthread_getcpuclockid(waiter->thread, &clock));
+	do {
+		expect_ok(clock_gettime(clock, &before));
+		linger();
+		expect_ok(clock_gettime(clock, &after));
+	} while (before.tv_nsec != after.tv_nsec || !after.tv_nsec);
+}
+
+static struct waiter *start_waiter(const struct rdma_event_channel *channel, int signal_flags)
+{
+	const struct sigaction action = { .sa_handler = ignore, .sa_flags = signal_flags };
+	struct waiter *waiter = allocate(1, sizeof(*waiter));
+
+	waiter->channel = *channel;
+	expect_ok(sigaction(SIGUSR1, &action, NULL));
+	expect_ok(pthread_create(&waiter->thread, NULL, wait_for_an_event, waiter));
+	await_blocking(waiter);
+	return waiter;
+}
+
+static int interrupt(struct waiter *waiter)
+{
+	await(waiter->returned || pthread_kill(waiter->thread, SIGUSR1) != 0);
+	expect_ok(pthread_join(waiter->thread, NULL));
+	return waiter->error;
+}
+
+SOLO_TEST(a_signal_interrupts_the_wait)
+{
+	assert_int_equal(interrupt(start_waiter(default_channel(), 0)), EINTR);
+}
+
+SOLO_TEST(a_restarting_signal_does_not)
+{
+	union endpoint destination = endpoint_of(own_host(), 7471);
+	struct waiter *waiter = start_waiter(default_channel(), SA_RESTART);
+
+	expect_ok(pthread_kill(waiter->thread, SIGUSR1));
+	linger();
+	expect(!waiter->returned);
+	expect_ok(rdma_resolve_addr(make_id(RDMA_PS_TCP), NULL, &destination.any,
+				    RESOLVE_TIMEOUT_MS));
+	expect_ok(pthread_join(waiter->thread, NULL));
+	assert_int_equal(waiter->error, 0);
+}
+
+SOLO_TEST(closing_a_channel_leaves_its_waiter_waiting)
+{
+	struct rdma_event_channel *channel = rdma_create_event_channel();
+
+	expect(channel);
+
+	struct waiter *waiter = start_waiter(channel, 0);
+
+	rdma_destroy_event_channel(channel);
+	linger();
+	expect(!waiter->returned);
+	assert_int_equal(interrupt(waiter), EINTR);
+}
+
+SOLO_TEST(closing_a_channel_destroys_its_ids)
+{
+	struct rdma_cm_id *listener = make_listener(RDMA_PS_TCP, own_host(), 0);
+	struct rdma_cm_id *active = requesting_id(port_of(listener));
+	struct rdma_cm_id *passive = accepted_id(listener);
+	/* librdmacm cannot free either of them afterwards, so they stay reachable. */
+	static struct rdma_event_channel *volatile doomed;
+	static struct rdma_cm_id *volatile stranded;
+
+	complete(active);
+	expect_cm_event(passive, RDMA_CM_EVENT_ESTABLISHED, 0);
+	doomed = rdma_create_event_channel();
+	stranded = disown_id(passive);
+	expect_ok(rdma_migrate_id(stranded, doomed));
+	expect_ok(close(doomed->fd));
+	expect_cm_event(active, RDMA_CM_EVENT_DISCONNECTED, 0);
+}
+
+SOLO_TEST(migration_takes_queued_events_along_in_order)
+{
+	struct rdma_cm_id *listener = make_listener(RDMA_PS_TCP, own_host(), 0);
+	struct rdma_cm_id *active = requesting_id(port_of(listener));
+	struct rdma_cm_id *passive = accepted_id(listener);
+	struct rdma_event_channel *other = make_channel();
+
+	complete(active);
+	destroy_id(active);
+	await(is_readable(default_channel()->fd));
+	linger();
+	expect_ok(rdma_migrate_id(passive, other));
+	expect(!is_readable(default_channel()->fd));
+	expect(is_readable(other->fd));
+	expect_cm_event(passive, RDMA_CM_EVENT_ESTABLISHED, 0);
+	expect_cm_event(passive, RDMA_CM_EVENT_DISCONNECTED, 0);
+}
+
+SOLO_TEST(a_migrated_listener_takes_its_requests_along)
+{
+	struct rdma_cm_id *listener = make_listener(RDMA_PS_TCP, own_host(), 0);
+	struct rdma_cm_id *active = requesting_id(port_of(listener));
+
+	if (is_foreign())
+		skip_test("Linux loses such a request");
+	await(is_readable(default_channel()->fd));
+	expect_ok(rdma_migrate_id(listener, make_channel()));
+
+	struct rdma_cm_id *passive = accepted_id(listener);
+
+	expect(passive->channel == listener->channel);
+	complete(active);
+	expect_cm_event(passive, RDMA_CM_EVENT_ESTABLISHED, 0);
+}
+
+TEST(a_connection_can_become_synchronous)
+{
+	struct rdma_cm_id *id = connected_id();
+
+	expect_ok(rdma_migrate_id(id, NULL));
+	expect_working(id->qp);
+	barrier();
+	expect_ok(rdma_disconnect(id));
+	assert_int_equal(id->event->event, RDMA_CM_EVENT_DISCONNECTED);
+}
