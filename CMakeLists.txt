@@ -22,8 +22,8 @@ set_target_properties(adverb-device PROPERTIES
 target_compile_options(adverb-device PRIVATE
 	-fvisibility=hidden -ftls-model=initial-exec -fno-plt -U_FORTIFY_SOURCE ${ADVERB_LTO})
 target_link_options(adverb-device PRIVATE
-	${ADVERB_LTO} LINKER:-z,now LINKER:-z,relro LINKER:-z,nodelete LINKER:--as-needed
-	LINKER:--version-script=${exports})
+	${ADVERB_LTO} LINKER:-z,now LINKER:-z,relro LINKER:-z,nodelete LINKER:-z,defs
+	LINKER:--as-needed LINKER:--version-script=${exports})
 
 if(ADVERB_SANITIZE)
 	# Other libraries' constructors call the hooks, so ours must start the runtime before them.

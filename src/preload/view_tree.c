@@ -15,14 +15,8 @@
 #include "base/settings.h"
 #include "base/sys.h"
 #include "base/util.h"
-#include "device/port.h"
-#if __has_include("device/limits.h")
 #include "device/limits.h"
-#else
-#define ADV_VENDOR_ID 0
-#define ADV_PART_ID 0
-#define ADV_FIRMWARE ""
-#endif
+#include "device/port.h"
 
 #define INDEXES 256U
 #define UVERBS_MAJOR 231

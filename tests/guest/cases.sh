@@ -36,9 +36,13 @@ exits() {
 	((status == $1)) || fail "line ${BASH_LINENO[0]}: status $status, not $1: ${*:2}" "$stderr"
 }
 
-# eventually COMMAND...: the test's own timeout bounds the wait.
+# eventually COMMAND...
 eventually() {
-	until "$@"; do sleep 0.02; done
+	local deadline=$((SECONDS + 20))
+	until "$@"; do
+		((SECONDS < deadline)) || fail "line ${BASH_LINENO[0]}: never true: $*"
+		sleep 0.02
+	done
 }
 
 # Each case has a directory of its own, and ends at its first failing command.
