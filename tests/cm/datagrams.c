@@ -28,7 +28,8 @@ static struct buffer post_datagram_receive(struct rdma_cm_id *id)
 
 static void expect_datagram(struct rdma_cm_id *id, struct buffer buffer, uint64_t seed)
 {
-	expect_receive(id->qp, .length = buffer.size);
+	/* Room for a GRH is counted even on InfiniBand, where a unicast message has none. */
+	assert_int_equal(expect_status(id->qp->recv_cq, 0, IBV_WC_SUCCESS).byte_len, buffer.size);
 	expect_pattern(buffer.bytes + GRH_SIZE, MESSAGE_SIZE, seed);
 }
 
