@@ -20,10 +20,12 @@ case_versioned_exports_are_those_of_the_map() {
 	same "$(exports_of "$library" | grep @)" "$(listed)"
 }
 
-# Whatever is left to the stock library must not take a context or an object.
-case_every_stock_verb_is_replaced_under_its_default_version() {
-	local helpers='_str@|rate|_kern@|sysfs|get_device_name|fork_range|PRIVATE'
-	same "$(exports_of "$stock" | grep @@ | grep -Ev "$helpers" | comm -23 - <(listed))" ""
+# Left to the stock library are helpers that touch only public fields, and verbs for objects that
+# the device never makes.
+case_every_other_stock_verb_is_replaced_under_its_default_version() {
+	local left='_str@|rate|_kern@|sysfs|get_device_name|fork_range|_ack_|PRIVATE'
+	left+='|unimport|_buf|dealloc_dmah|dm_export|_comp_cntr@'
+	same "$(exports_of "$stock" | grep @@ | grep -Ev "$left" | comm -23 - <(listed))" ""
 }
 
 case_other_exports_are_hooks_on_libc() {
