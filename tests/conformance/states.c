@@ -292,23 +292,22 @@ TEST(sqd_holds_new_requests_but_still_responds)
 
 TEST(sqd_is_drained_only_when_started_requests_have_finished)
 {
-	struct ibv_qp *qp = connected_qp();
+	struct rig rig = make_rig(8);
 
-	if (is_requester()) {
-		post(qp, .opcode = SEND, .id = 1);
-		expect_no_completion(qp->send_cq);
-		start_draining(qp);
-		expect_no_event();
-		assert_true(query_qp(qp).sq_draining);
-	}
+	expect_working(rig.qp);
 	barrier();
-	if (is_requester()) {
-		expect_event(IBV_EVENT_SQ_DRAINED, qp);
-		expect_status(qp->send_cq, 1, IBV_WC_SUCCESS);
-	} else {
-		post_receive(qp, 1, NO_SGE);
-		expect_receive(qp, .id = 1);
-	}
+	if (is_responder())
+		return;
+
+	/* Unlike a NIC, a software device runs no atomic while its process is stopped. */
+	stop_end(RESPONDER);
+	post(rig.qp, .opcode = FETCH_ADD, .local = whole(rig.buffer), .remote = rig.peer);
+	start_draining(rig.qp);
+	expect_no_event();
+	assert_true(query_qp(rig.qp).sq_draining);
+	resume_end(RESPONDER);
+	expect_event(IBV_EVENT_SQ_DRAINED, rig.qp);
+	expect_status(rig.qp->send_cq, 0, IBV_WC_SUCCESS);
 }
 
 /* A send error stops only the send queue of an unreliable QP, and RTS restarts it. */

@@ -188,12 +188,9 @@ static bool holds_no_more_than(struct holdings before)
 
 TEST(writer_killed_in_mid_copy_leaves_nothing_behind)
 {
-	struct ibv_qp *looped = make_qp();
-
 	/* Whatever the device keeps for itself is there before the count. */
-	connect_locally(looped, looped, OPTIONS());
-	perform(looped, .opcode = WRITE);
-	destroy(make_buffer(1).mr);
+	make_qp();
+	make_buffer(1);
 
 	struct holdings before = holdings();
 

@@ -216,6 +216,7 @@ static void print_frame(const struct frame *frame)
 	pid_t child = fork();
 
 	if (child == 0) {
+		unsetenv("LD_PRELOAD");
 		execlp("addr2line", "addr2line", "-fips", "-e", frame->object, offset, NULL);
 		dprintf(STDOUT_FILENO, "%s+%s\n", frame->object, offset);
 		_exit(0);
