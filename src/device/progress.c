@@ -198,8 +198,8 @@ static void waiter_spin(const unsigned *ready)
 static void waiter_leaves(void)
 {
 	progress.waiter_sleeps = false;
-	hand_over();
 	progress.awaited = NULL;
+	hand_over();
 }
 
 static void waiter_cancelled(void *unused)
