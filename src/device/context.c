@@ -115,6 +115,14 @@ void adv_query_device(struct ibv_device_attr_ex *attr)
 	};
 }
 
+int adv_refuse_mixed_contexts(const char *object)
+{
+	return adv_refuse(EINVAL, ADV_WHY_BAD_ARGUMENT,
+			  "%s is given objects from different contexts. Create them all from one "
+			  "ibv_open_device(), or from the CM id's verbs.",
+			  object);
+}
+
 static void remove_event(struct adv_context *context, struct adv_async_event *queued)
 {
 	TAILQ_REMOVE(&context->events, queued, queue);

@@ -34,6 +34,9 @@ void adv_close_context(struct adv_context *context);
 void adv_query_device(struct ibv_device_attr_ex *attr);
 int adv_get_async_event(struct adv_context *context, struct ibv_async_event *event);
 
+/* Explains, and returns -EINVAL. */
+int adv_refuse_mixed_contexts(const char *object);
+
 /* Queues an event on a CQ, QP or SRQ. *@delivered counts those that the application has taken. */
 void adv_async_raise(struct ibv_context *context, struct ibv_async_event event,
 		     uint32_t *delivered);

@@ -56,6 +56,8 @@ int adv_create_cq(struct ibv_context *context, const struct ibv_cq_init_attr_ex 
 
 	if (error)
 		return error;
+	if (attr->channel && attr->channel->context != context)
+		return adv_refuse_mixed_contexts("a CQ");
 	if (attr->comp_vector >= ADV_COMPLETION_VECTORS ||
 	    (attr->comp_mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)))
 		return adv_refuse(

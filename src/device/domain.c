@@ -5,6 +5,7 @@
 
 #include "base/lock.h"
 #include "base/sys.h"
+#include "device/link.h"
 #include "explain/explain.h"
 
 static int new_pd(struct ibv_context *context, uint32_t handle, struct ibv_pd **pd)
@@ -108,6 +109,24 @@ int adv_dealloc_td(struct ibv_td *td)
 	return 0;
 }
 
+/* Returns the descriptor that holds it. */
+static int join_xrcd(uint64_t id, int oflags)
+{
+	bool existed = false;
+
+	ADV_LOCKED();
+	int hold = adv_link_open();
+
+	if (hold == 0)
+		hold = adv_link->hold_xrc_domain(id, &existed);
+	if (hold < 0 || (existed ? !(oflags & O_EXCL) : (oflags & O_CREAT)))
+		return hold;
+	adv_sys_close(&hold);
+	return adv_refuse(existed ? EINVAL : EAGAIN, ADV_WHY_BAD_ARGUMENT, "the file has %s.",
+			  existed ? "an XRC domain already. Drop O_EXCL"
+				  : "no XRC domain yet. Add O_CREAT");
+}
+
 int adv_open_xrcd(struct ibv_context *context, const struct ibv_xrcd_init_attr *attr,
 		  struct ibv_xrcd **xrcd)
 {
@@ -129,6 +148,13 @@ int adv_open_xrcd(struct ibv_context *context, const struct ibv_xrcd_init_attr *
 		return adv_refuse_resource(-ENOMEM, "an XRC domain");
 	made->ibv.context = context;
 	made->id = attr->fd == -1 ? adv_random() : (uint64_t)file.st_dev << 40 ^ file.st_ino;
+	made->hold = attr->fd == -1 ? -1 : join_xrcd(made->id, attr->oflags);
+	if (attr->fd != -1 && made->hold < 0) {
+		int error = made->hold;
+
+		free(made);
+		return error;
+	}
 	*xrcd = &made->ibv;
 	return 0;
 }
@@ -142,6 +168,7 @@ int adv_close_xrcd(struct ibv_xrcd *xrcd)
 		return adv_refuse(EBUSY, ADV_WHY_BUSY,
 				  "the XRC domain still has %u QPs or SRQs. Destroy them first.",
 				  domain->users);
+	adv_sys_close(&domain->hold);
 	free(domain);
 	return 0;
 }

@@ -32,6 +32,7 @@ struct adv_pd {
 struct adv_xrcd {
 	struct ibv_xrcd ibv;
 	uint64_t id; /* The same in every process that opens the same file. */
+	int hold;    /* A descriptor from the link, or -1 if there is no file */
 	unsigned users;
 };
 

@@ -41,6 +41,9 @@ struct adv_link {
 	/* Drops every reference to a QP that is being reset or destroyed. */
 	void (*forget_qp)(struct adv_qp *qp);
 
+	/* Returns a descriptor that shows the host's processes, while it is open, that @id is in
+	 * use. */
+	int (*hold_xrc_domain)(uint64_t id, bool *existed);
 	/* Gets ready to send or receive multicast. May drop the lock for a bounded time. */
 	int (*open_multicast)(void);
 };

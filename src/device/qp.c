@@ -89,7 +89,19 @@ static const char *missing_part(const struct ibv_qp_init_attr_ex *attr)
 	return attr->recv_cq ? NULL : "a recv_cq";
 }
 
-static int check_init_attr(const struct ibv_qp_init_attr_ex *attr)
+static bool mixes_contexts(const struct ibv_context *context,
+			   const struct ibv_qp_init_attr_ex *attr)
+{
+	if (!has_send_queue(attr->qp_type))
+		return attr->xrcd->context != context;
+	if (attr->pd->context != context || attr->send_cq->context != context)
+		return true;
+	return has_receive_side(attr->qp_type) &&
+	       (attr->recv_cq->context != context || (attr->srq && attr->srq->context != context));
+}
+
+static int check_init_attr(const struct ibv_context *context,
+			   const struct ibv_qp_init_attr_ex *attr)
 {
 	enum ibv_qp_type type = attr->qp_type;
 
@@ -108,7 +120,7 @@ static int check_init_attr(const struct ibv_qp_init_attr_ex *attr)
 	if (missing_part(attr))
 		return adv_refuse(EINVAL, ADV_WHY_BAD_ARGUMENT, "a QP of type %s needs %s.",
 				  adv_qp_type_name(type), missing_part(attr));
-	return 0;
+	return mixes_contexts(context, attr) ? adv_refuse_mixed_contexts("a QP") : 0;
 }
 
 static void count_uses(struct adv_qp *qp, unsigned change)
@@ -207,7 +219,7 @@ int adv_create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr,
 		  struct adv_qp **created)
 {
 	struct ibv_qp_cap cap = granted_capacities(attr);
-	int error = check_init_attr(attr);
+	int error = check_init_attr(context, attr);
 
 	if (!error)
 		error = check_capacities(&cap);

@@ -36,6 +36,9 @@ static int check_attr(const struct ibv_srq_init_attr_ex *attr, enum ibv_srq_type
 			"an SRQ has comp_mask %#x. Give it a PD, and for XRC a domain and a "
 			"CQ (%#x).",
 			attr->comp_mask, needed);
+	if (type == IBV_SRQT_XRC &&
+	    (attr->xrcd->context != attr->pd->context || attr->cq->context != attr->pd->context))
+		return adv_refuse_mixed_contexts("an SRQ");
 	return check_sizes(attr->attr.max_wr, attr->attr.max_sge);
 }
 

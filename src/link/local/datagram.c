@@ -6,19 +6,16 @@
  * Multicast has no registry. Each process that uses it binds a second name, and connects to all
  * that have done so before; a sender then looks for the group in the directories of its peers.
  */
-#include <sys/socket.h>
-
 #include "base/clock.h"
 #include "base/lock.h"
 #include "base/sys.h"
 #include "device/link.h"
-#include "explain/explain.h"
 #include "link/local/directory.h"
+#include "link/local/names.h"
 #include "link/local/send.h"
-#include "link/local/socket.h"
 
 #define LONGEST_HOLD_NS (500 * ADV_MILLISECOND)
-#define MULTICAST_NAME "multicast/%u/%u"
+#define MULTICAST_SET "multicast"
 #define HELLO_WAIT_NS ADV_SECOND
 #define HELLO_NAP_NS (100 * ADV_MICROSECOND)
 
@@ -132,28 +129,23 @@ static bool all_have_answered(void)
 int adv_multicast_open(void)
 {
 	const struct timespec nap = adv_timespec(HELLO_NAP_NS);
-	uint32_t own_slot = adv_slot_of(adv_identity.first_number);
+	bool held[ADV_SLOTS];
 	enum adv_reason why;
 
 	if (multicast_fd >= 0)
 		return 0;
-	multicast_fd = adv_socket_open(SOCK_DGRAM);
-	if (multicast_fd < 0)
-		return multicast_fd;
+	multicast_fd = adv_name_hold(MULTICAST_SET, adv_slot_of(adv_identity.first_number));
 
-	int error = adv_socket_bind(multicast_fd, MULTICAST_NAME, geteuid(), own_slot);
-	int probe =
-		error ? adv_refuse_resource(error, "a socket's name") : adv_socket_open(SOCK_DGRAM);
+	int users = multicast_fd < 0 ? multicast_fd : adv_name_scan(MULTICAST_SET, held);
 
-	if (probe < 0) {
+	if (users < 0) {
 		adv_sys_close(&multicast_fd);
-		return probe;
+		return users;
 	}
 	for (uint32_t slot = 0; slot < ADV_SLOTS; slot++) {
-		if (adv_socket_connect(probe, MULTICAST_NAME, geteuid(), slot) == 0)
+		if (held[slot])
 			adv_outbound_to(slot, &why);
 	}
-	adv_sys_close(&probe);
 	/* Once a peer has answered, each side sees the other's groups. A stopped one does later. */
 	for (uint64_t until = adv_now_ns() + HELLO_WAIT_NS;
 	     !all_have_answered() && adv_now_ns() < until;) {

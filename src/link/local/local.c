@@ -4,6 +4,7 @@
 #include "device/progress.h"
 #include "link/local/directory.h"
 #include "link/local/inbound.h"
+#include "link/local/names.h"
 #include "link/local/send.h"
 
 static void close_in_child(void)
@@ -115,5 +116,6 @@ const struct adv_link adv_local_link = {
 	.publish_group = adv_directory_list_group,
 	.quiesce = adv_direct_quiesce,
 	.forget_qp = adv_send_forget,
+	.hold_xrc_domain = adv_hold_xrc_domain,
 	.open_multicast = adv_multicast_open,
 };

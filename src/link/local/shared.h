@@ -67,8 +67,11 @@ struct adv_listed_key {
 };
 
 struct adv_directory {
-	struct adv_bell bell; /* The only part that peers write */
-	_Alignas(ADV_LARGEST_PAGE) _Atomic uint32_t groups_used;
+	union {
+		struct adv_bell bell;
+		char writable[ADV_LARGEST_PAGE]; /* Peers map the rest read-only. */
+	};
+	_Atomic uint32_t groups_used;
 	union ibv_gid groups[ADV_MAX_GROUPS];
 	struct adv_listed_qp qps[ADV_INDEXES];
 	struct adv_listed_key keys[ADV_KEY_INDEXES];
