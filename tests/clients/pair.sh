@@ -4,7 +4,7 @@
 # Call in_scratch in a subshell first. Each program's output goes to a log in the scratch directory;
 # any failure ends the subshell, which stops the server and prints the logs.
 
-hang_seconds=60
+hang_seconds=${HANG_SECONDS:-60}
 
 fail() {
 	printf 'failed: %s\n' "$*" >&2
