@@ -29,7 +29,7 @@ leave_scratch() {
 
 	stop_server
 	if ((status != 0)) && [[ -e ${logs[0]} ]]; then
-		tail --verbose --lines=40 "${logs[@]}" >&2
+		tail --verbose --lines=15 "${logs[@]}" >&2
 	fi
 	rm -rf "$scratch"
 }
