@@ -15,12 +15,22 @@ ping() {
 	expect server '^server ping data: rdma-ping-' 20
 }
 
-# transfers PROGRAM [OPTION]...: ucmatose over RC, udaddy over UD.
 transfers() {
-	start_server cm_listens "$@" -p "$port"
-	run_client "$@" -p "$port" -s 127.0.0.1
+	start_server cm_listens "$@"
+	run_client "$@" -s 127.0.0.1
 	wait_server
 	expect_transfers
+}
+
+connected() {
+	transfers ucmatose -p "$port" "$@"
+}
+
+# udaddy has no option for the port.
+datagrams() {
+	port=7174
+	transfers udaddy
+	transfers udaddy -c 4 -S 1000
 }
 
 expect_transfers() {
@@ -72,11 +82,10 @@ if [[ $(ip -6 address show dev lo) ]]; then
 else
 	echo 'not run: ping ::1, since this system has IPv6 turned off'
 fi
-check transfers ucmatose
-check transfers ucmatose -c 16 -C 50 -S 5000
-check transfers ucmatose -m
-check transfers udaddy
-check transfers udaddy -c 4
+check connected
+check connected -c 16 -C 50 -S 5000
+check connected -m
+check datagrams
 check synchronous rdma_server rdma_client
 check synchronous rdma_xserver rdma_xclient -c r
 check synchronous rdma_xserver rdma_xclient -c x

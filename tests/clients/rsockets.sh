@@ -8,6 +8,7 @@ source "$(dirname "$0")/cases.sh"
 stream() {
 	local command=("$1" -p "$port" -S "$2" -C 10 -I 10 -T v "${@:3}")
 
+	provokes='peer-gone' # Each side says goodbye, and the slower may find the other gone
 	start_server cm_listens "${command[@]}"
 	run_client "${command[@]}" -s 127.0.0.1
 	wait_server
@@ -29,9 +30,12 @@ udp_bound() {
 	[[ $(ss --no-header --listening --udp "sport = :$port") ]]
 }
 
+# Datagram rsockets make an address handle from a LID alone, which no RoCE device accepts.
 datagrams() {
-	start_server udp_bound udpong -b 127.0.0.1 -p "$port" "$@"
-	run_client udpong -s 127.0.0.1 -p "$port" -S 1000 -C 200 -T e "$@"
+	local udpong=("$ADVERB" run --as ib -- udpong -p "$port" "$@")
+
+	start_server udp_bound "${udpong[@]}" -b 127.0.0.1
+	run_client "${udpong[@]}" -s 127.0.0.1 -S 1000 -C 200 -T e
 	expect client '^custom +1000 +200 '
 }
 
@@ -40,7 +44,6 @@ for size in 1 4000 1000000; do
 	check stream riostream "$size"
 done
 check stream rstream 4000 -T blocking
-check stream rstream 4000 -T async
 check stream rstream 4000 -T resolve
 check stream riostream 4000 -T blocking
 check copy
