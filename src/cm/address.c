@@ -68,6 +68,11 @@ bool adv_cm_address_same_host(const union adv_cm_address *a, const union adv_cm_
 	return a->any.sa_family == b->any.sa_family && IN6_ARE_ADDR_EQUAL(&host_a, &host_b);
 }
 
+bool adv_cm_address_equal(const union adv_cm_address *a, const union adv_cm_address *b)
+{
+	return adv_cm_address_port(a) == adv_cm_address_port(b) && adv_cm_address_same_host(a, b);
+}
+
 bool adv_cm_address_is_wildcard(const union adv_cm_address *address)
 {
 	const union adv_cm_address wildcard = { .ib.sib_family = address->any.sa_family };

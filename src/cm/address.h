@@ -32,6 +32,7 @@ uint64_t adv_cm_address_service(const union adv_cm_address *address, unsigned sp
 /* The host part in 16 bytes, with IPv4 mapped as ::ffff:a.b.c.d. */
 struct in6_addr adv_cm_address_host(const union adv_cm_address *address);
 bool adv_cm_address_same_host(const union adv_cm_address *a, const union adv_cm_address *b);
+bool adv_cm_address_equal(const union adv_cm_address *a, const union adv_cm_address *b);
 bool adv_cm_address_is_wildcard(const union adv_cm_address *address);
 bool adv_cm_address_is_multicast(const union adv_cm_address *address);
 

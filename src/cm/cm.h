@@ -129,6 +129,7 @@ struct adv_cm_id {
 	int source_gid, destination_gid;
 
 	/* The connection, and what its QP is to be given */
+	struct adv_cm_unsent *unsent; /* Its request, until that finds a listener */
 	struct adv_cm_peer *peer;
 	TAILQ_ENTRY(adv_cm_id) in_peer;
 	struct adv_timer timer;

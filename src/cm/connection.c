@@ -68,7 +68,7 @@ void adv_cm_detach(struct adv_cm_id *id)
 		peer->transport->unused(peer);
 }
 
-static void send_to_peer(const struct adv_cm_id *id, struct adv_cm_message *message)
+void adv_cm_send(const struct adv_cm_id *id, struct adv_cm_message *message)
 {
 	message->from = id->handle;
 	message->to = id->remote_handle;
@@ -79,7 +79,7 @@ static void send_to_peer(const struct adv_cm_id *id, struct adv_cm_message *mess
 
 static void send_plain(const struct adv_cm_id *id, enum adv_cm_kind kind, uint16_t status)
 {
-	send_to_peer(id, &(struct adv_cm_message){ .kind = kind, .status = status });
+	adv_cm_send(id, &(struct adv_cm_message){ .kind = kind, .status = status });
 }
 
 void adv_cm_post_disconnected(struct adv_cm_id *id, int status)
@@ -112,6 +112,7 @@ static void start_timer(struct adv_cm_id *id, void (*expired)(struct adv_timer *
 void adv_cm_close(struct adv_cm_id *id, bool timewait)
 {
 	id->state = ADV_CM_CLOSED;
+	adv_cm_drop_request(id);
 	adv_cm_detach(id);
 	if (timewait)
 		start_timer(id, timewait_ended, TIMEWAIT_NS);
@@ -182,7 +183,6 @@ static struct adv_cm_message request_of(const struct adv_cm_id *id,
 int adv_cm_connect(struct adv_cm_id *id, const struct adv_cm_params *params)
 {
 	struct adv_cm_message request = request_of(id, params);
-	struct adv_cm_peer *peer = NULL;
 
 	if (id->state != ADV_CM_ROUTE_RESOLVED)
 		return adv_cm_refuse_state(id, "rdma_connect",
@@ -196,25 +196,16 @@ int adv_cm_connect(struct adv_cm_id *id, const struct adv_cm_params *params)
 
 	int error = check_private_data(id, &request, "rdma_connect");
 
-	if (!error)
-		error = id->transport->reach(request.space, &id->destination, &peer);
-	if (error && error != -ECONNREFUSED && error != -EACCES && error != -ETIMEDOUT)
+	if (error)
 		return error;
-
 	id->state = ADV_CM_REQ_SENT;
+	error = adv_cm_send_request(id, &request);
+	if (error) {
+		id->state = ADV_CM_ROUTE_RESOLVED;
+		return error;
+	}
 	id->responder_resources = request.params.responder_resources;
 	id->retry_count = request.params.retry_count;
-	if (error == -ECONNREFUSED) {
-		const struct adv_cm_message answer = adv_cm_no_listener(&request);
-
-		adv_cm_handle(id, &answer);
-	} else if (error) {
-		adv_cm_close(id, false);
-		adv_cm_post_status(id, RDMA_CM_EVENT_UNREACHABLE, error);
-	} else {
-		adv_cm_attach(id, peer);
-		send_to_peer(id, &request);
-	}
 	return 0;
 }
 
@@ -244,7 +235,7 @@ int adv_cm_accept(struct adv_cm_id *id, const struct adv_cm_params *params, uint
 	reply.params.qkey = id->qkey;
 	if (id->qp_type == IBV_QPT_XRC_RECV)
 		reply.params.initiator_depth = 0; /* It has no requester. */
-	send_to_peer(id, &reply);
+	adv_cm_send(id, &reply);
 	if (adv_cm_is_ud(id))
 		adv_cm_close(id, false);
 	return 0;
@@ -281,7 +272,7 @@ int adv_cm_reject(struct adv_cm_id *id, unsigned reason, const struct adv_cm_par
 	if (error)
 		return error;
 	refusal.status = is_ud ? ADV_CM_SIDR_REJECT : reason;
-	send_to_peer(id, &refusal);
+	adv_cm_send(id, &refusal);
 	adv_cm_close(id, false);
 	return 0;
 }

@@ -135,6 +135,7 @@ static void forget(struct adv_cm_id *id)
 		next = TAILQ_NEXT(event, in_id);
 		free(event);
 	}
+	adv_cm_drop_request(id);
 	free_id(id);
 }
 

@@ -42,6 +42,8 @@ struct ibv_ah_attr adv_cm_unicast_handle(const struct adv_cm_id *id);
 /* connection.c */
 /* Tells the peer, in the way that fits the state, that the id is going away. */
 void adv_cm_abandon(struct adv_cm_id *id);
+/* Sends to the id's peer, if it has one. */
+void adv_cm_send(const struct adv_cm_id *id, struct adv_cm_message *message);
 void adv_cm_attach(struct adv_cm_id *id, struct adv_cm_peer *peer);
 void adv_cm_detach(struct adv_cm_id *id);
 /* Ends a connection. With @timewait, TIMEWAIT_EXIT follows. */
@@ -49,6 +51,12 @@ void adv_cm_close(struct adv_cm_id *id, bool timewait);
 void adv_cm_post_disconnected(struct adv_cm_id *id, int status);
 /* The room for private data in a message of @kind, which is also the length that events report. */
 uint16_t adv_cm_private_room(enum adv_cm_kind kind, sa_family_t family);
+
+/* request.c */
+/* Fails only for lack of resources: what becomes of the request is an event. */
+int adv_cm_send_request(struct adv_cm_id *id, struct adv_cm_message *request);
+/* Forgets the id's request if it is still looking for a listener. */
+void adv_cm_drop_request(struct adv_cm_id *id);
 
 /* receive.c */
 /* Acts on a message that is addressed to @id. One that does not fit the state is ignored. */

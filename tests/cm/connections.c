@@ -207,6 +207,27 @@ SOLO_TEST(a_port_that_is_only_bound_rejects)
 			REJ_INVALID_SERVICE_ID);
 }
 
+/* perftest's client connects while its server is on the way to rdma_listen. */
+SOLO_TEST(requests_just_before_the_listen_arrive_in_order)
+{
+	struct rdma_cm_id *listener = make_id(RDMA_PS_TCP);
+	struct rdma_cm_id *ids[4];
+
+	if (is_foreign())
+		skip_test("a real device rejects as soon as it can");
+	expect_ok(try_bind(listener, own_host(), 0));
+	for (size_t i = 0; i < COUNT(ids); i++)
+		ids[i] = resolved_id(RDMA_PS_TCP, port_of(listener));
+	for (size_t i = 0; i < COUNT(ids) - 1; i++)
+		expect_ok(rdma_connect(ids[i], no_qp()));
+	destroy_id(ids[0]);
+	expect_ok(rdma_listen(listener, 0));
+	expect_ok(rdma_connect(ids[COUNT(ids) - 1], no_qp()));
+	for (size_t i = 1; i < COUNT(ids); i++)
+		assert_int_equal(rdma_get_dst_port(expect_request(listener).cm.id),
+				 rdma_get_src_port(ids[i]));
+}
+
 SOLO_TEST(notify_establishes_before_the_rtu)
 {
 	struct rdma_cm_id *listener = make_listener(RDMA_PS_TCP, own_host(), 0);

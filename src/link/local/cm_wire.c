@@ -283,8 +283,7 @@ struct adv_cm_peer *adv_cm_wire_find(enum rdma_port_space space,
 
 	LIST_FOREACH(wire, &wires, all)
 		if (wire->dialled && !wire->retired && wire->space == space &&
-		    adv_cm_address_port(&wire->destination) == adv_cm_address_port(destination) &&
-		    adv_cm_address_same_host(&wire->destination, destination))
+		    adv_cm_address_equal(&wire->destination, destination))
 			break;
 	if (!wire)
 		return NULL;
