@@ -118,15 +118,6 @@ void adv_lock_mutex(void)
 	enter();
 }
 
-bool adv_trylock_mutex(void)
-{
-	pthread_once(&once, set_up);
-	if (!try_mutex())
-		return false;
-	entered();
-	return true;
-}
-
 void adv_unlock_mutex(void)
 {
 	if (entries_in_a_row >= BIAS_AFTER_ENTRIES && bias_possible &&

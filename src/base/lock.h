@@ -20,9 +20,8 @@ struct adv_lock_holder {
 extern _Thread_local struct adv_lock_holder adv_lock_self;
 extern _Atomic(struct adv_lock_holder *) adv_lock_bias;
 
-void adv_lock_mutex(void);
-bool adv_trylock_mutex(void);
-void adv_unlock_mutex(void);
+ADV_NOINLINE void adv_lock_mutex(void);
+ADV_NOINLINE void adv_unlock_mutex(void);
 
 static inline bool adv_lock_by_bias(void)
 {
@@ -41,12 +40,6 @@ static inline void adv_lock(void)
 {
 	if (!adv_lock_by_bias())
 		adv_lock_mutex();
-}
-
-/* Fails if another thread holds the mutex or sleeps on it. */
-static inline bool adv_trylock(void)
-{
-	return adv_lock_by_bias() || adv_trylock_mutex();
 }
 
 static inline void adv_unlock(void)

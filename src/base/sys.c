@@ -4,8 +4,6 @@
 #include <linux/futex.h>
 #include <pthread.h>
 
-#include "base/util.h"
-
 void adv_sys_close(int *fd)
 {
 	if (*fd >= 0)

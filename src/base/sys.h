@@ -14,6 +14,8 @@
 #include <sys/types.h>
 #include <unistd.h>
 
+#include "base/util.h"
+
 #define ADV_SYSCALL(name, ...) adv_sys_result(syscall(SYS_##name, __VA_ARGS__))
 
 static inline long adv_sys_result(long result)
@@ -51,7 +53,7 @@ ssize_t adv_sys_read_text(const char *path, char *text, size_t size);
  * gives -EINTR unless its handler has SA_RESTART, and the thread can be cancelled: hold no lock.
  */
 int adv_futex_wait_cancellable(_Atomic uint32_t *word, uint32_t expected);
-void adv_futex_wake_all(_Atomic uint32_t *word);
+ADV_NOINLINE void adv_futex_wake_all(_Atomic uint32_t *word);
 
 /* Unpredictable bits from the kernel. */
 uint64_t adv_random(void);

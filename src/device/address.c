@@ -19,6 +19,8 @@
 #define IMM_SIZE 4
 #define ICRC_SIZE 4
 #define NEXT_HEADER_IBA 0x1b
+#define WC_SL_IPV6 1
+#define WC_SL_IPV4 2
 #define FLOW_LABEL_MASK 0xfffffU
 #define FIRST_MULTICAST_LID 0xc000
 #define IPV4_OFFSET (ADV_GRH_SIZE - sizeof(struct iphdr))
@@ -176,10 +178,20 @@ void adv_grh_build(const struct adv_route *route, uint32_t length, bool has_imm,
 	memcpy((char *)grh + IPV4_OFFSET, &ip, sizeof(ip));
 }
 
+/* RoCE has no SL. ConnectX NICs give the IP version there, and UCX 1.13 expects that of any NIC. */
+uint8_t adv_route_wc_sl(const struct adv_route *route)
+{
+	if (adv_port_lid)
+		return route->sl;
+	return adv_gid_is_ipv4(&route->dgid) ? WC_SL_IPV4 : WC_SL_IPV6;
+}
+
 int adv_init_ah_from_wc(uint8_t port, const struct ibv_wc *wc, const struct ibv_grh *grh,
 			struct ibv_ah_attr *attr)
 {
-	*attr = (struct ibv_ah_attr){ .dlid = wc->slid, .sl = wc->sl, .port_num = port };
+	*attr = (struct ibv_ah_attr){ .dlid = wc->slid,
+				      .sl = adv_port_lid ? wc->sl : 0,
+				      .port_num = port };
 	if (!(wc->wc_flags & IBV_WC_GRH))
 		return 0;
 

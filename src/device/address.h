@@ -31,6 +31,8 @@ int adv_destroy_ah(struct ibv_ah *ah);
 /* The header of a datagram with @length bytes of payload: IB's GRH, or on RoCEv2 the IP header. */
 void adv_grh_build(const struct adv_route *route, uint32_t length, bool has_imm,
 		   struct ibv_grh *grh);
+/* What a datagram's completion has in its sl field. */
+uint8_t adv_route_wc_sl(const struct adv_route *route);
 /* The way back to the sender of a received datagram. */
 int adv_init_ah_from_wc(uint8_t port, const struct ibv_wc *wc, const struct ibv_grh *grh,
 			struct ibv_ah_attr *attr);

@@ -12,4 +12,4 @@ int adv_get_cq_event(struct ibv_comp_channel *channel, struct adv_cq **cq);
 void adv_channel_attach(struct adv_cq *cq);
 void adv_channel_detach(struct adv_cq *cq);
 /* A completion has been added to an armed CQ. */
-void adv_channel_notify(struct adv_cq *cq, bool solicited);
+ADV_NOINLINE void adv_channel_notify(struct adv_cq *cq, bool solicited);

@@ -35,8 +35,9 @@ int adv_open_context(struct ibv_device *device, struct adv_context **opened)
 		return error;
 	}
 	TAILQ_INIT(&context->events);
+	/* There is no command file, but programs dup(2) it before they learn that. */
 	context->verbs.context = (struct ibv_context){ .device = device,
-						       .cmd_fd = -1,
+						       .cmd_fd = context->notifier.fd,
 						       .async_fd = context->notifier.fd,
 						       .num_comp_vectors = ADV_COMPLETION_VECTORS,
 						       .mutex = PTHREAD_MUTEX_INITIALIZER };

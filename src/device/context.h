@@ -38,8 +38,8 @@ int adv_get_async_event(struct adv_context *context, struct ibv_async_event *eve
 int adv_refuse_mixed_contexts(const char *object);
 
 /* Queues an event on a CQ, QP or SRQ. *@delivered counts those that the application has taken. */
-void adv_async_raise(struct ibv_context *context, struct ibv_async_event event,
-		     uint32_t *delivered);
+ADV_COLD void adv_async_raise(struct ibv_context *context, struct ibv_async_event event,
+			      uint32_t *delivered);
 /* Drops an object's queued events. */
 void adv_async_cancel(struct ibv_context *context, const uint32_t *delivered);
 

@@ -12,6 +12,7 @@
 #include <stdint.h>
 
 #include "base/interval_tree.h"
+#include "base/util.h"
 
 struct adv_watch {
 	int fd;
@@ -35,8 +36,8 @@ int adv_watch_start(struct adv_watch *watch, uint32_t events);
 void adv_watch_stop(struct adv_watch *watch);
 
 /* One shot, at @deadline_ns of adv_now_ns(); moves a running timer. The engine must be started. */
-void adv_timer_start(struct adv_timer *timer, uint64_t deadline_ns);
-void adv_timer_stop(struct adv_timer *timer);
+ADV_NOINLINE void adv_timer_start(struct adv_timer *timer, uint64_t deadline_ns);
+ADV_NOINLINE void adv_timer_stop(struct adv_timer *timer);
 bool adv_timer_is_running(const struct adv_timer *timer);
 
 /* Runs, in this thread, the callbacks of the watches that are ready now. */

@@ -50,4 +50,4 @@ void adv_keys_abandon(const struct ibv_context *context);
 /* In remap.c: from here on, holes are punched in the region as its memory goes away. */
 void adv_remap_track(struct adv_mr *mr);
 void adv_remap_untrack(struct adv_mr *mr);
-bool adv_remap_has_hole(const struct adv_mr *mr, uint64_t address, uint64_t length);
+ADV_COLD bool adv_remap_has_hole(const struct adv_mr *mr, uint64_t address, uint64_t length);

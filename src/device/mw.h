@@ -27,5 +27,5 @@ void adv_mw_destroy(struct adv_mw *mw);
 bool adv_mw_bind(const struct adv_bind *bind, const struct adv_accessor *who);
 
 /* Local or remote invalidation, which only type 2 windows allow. */
-enum adv_fault adv_mw_check_invalidate(uint32_t rkey, const struct adv_accessor *who);
-void adv_mw_invalidate(uint32_t rkey);
+ADV_NOINLINE enum adv_fault adv_mw_check_invalidate(uint32_t rkey, const struct adv_accessor *who);
+ADV_NOINLINE void adv_mw_invalidate(uint32_t rkey);

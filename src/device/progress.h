@@ -4,13 +4,13 @@
  */
 #pragma once
 
-#include <stdbool.h>
+#include "base/util.h"
 
 /* Finishes everything that peers have sent or acknowledged so far. */
 void adv_progress_settle(void);
 
 /* This process has left itself work to do: makes sure that some thread comes for it. */
-void adv_progress_request(void);
+ADV_NOINLINE void adv_progress_request(void);
 /* A peer has waited too long for the application's polling. */
 void adv_progress_urge(void);
 
@@ -21,7 +21,7 @@ void adv_progress_start(void);
 void adv_progress_poll(bool needs_work);
 /* That poll returned nothing. Returns true if adv_progress_yield() should follow the unlock. */
 bool adv_progress_poll_was_empty(void);
-void adv_progress_yield(void); /* Without the lock */
+ADV_NOINLINE void adv_progress_yield(void); /* Without the lock */
 
 /* The application has armed a CQ, and may go to sleep on its descriptor. */
 void adv_progress_application_may_sleep(void);

@@ -58,8 +58,10 @@ static struct ibv_qp_cap granted_capacities(const struct ibv_qp_init_attr_ex *at
 	if (has_send_queue(attr->qp_type)) {
 		cap.max_send_wr = ADV_MAX(attr->cap.max_send_wr, 1);
 		cap.max_send_sge = ADV_MAX(attr->cap.max_send_sge, 1);
-		/* ATOMIC_WRITE always carries its value inline. */
-		cap.max_inline_data = ADV_MAX(attr->cap.max_inline_data, ADV_ATOMIC_SIZE);
+		/* As on NICs, the room for SGEs is there for inline data too. */
+		cap.max_inline_data = ADV_MAX(attr->cap.max_inline_data,
+					      ADV_MIN(cap.max_send_sge, ADV_MAX_SGE) *
+						      (uint32_t)sizeof(struct ibv_sge));
 	}
 	if (has_receive_side(attr->qp_type) && !attr->srq) {
 		cap.max_recv_wr = ADV_MAX(attr->cap.max_recv_wr, 1);
@@ -125,10 +127,10 @@ static int check_init_attr(const struct ibv_context *context,
 
 static void count_uses(struct adv_qp *qp, unsigned change)
 {
-	if (qp->ibv.pd)
+	if (qp->send_cq) {
 		adv_pd_of(qp->ibv.pd)->users[ADV_PD_QPS] += change;
-	if (qp->send_cq)
 		qp->send_cq->users += change;
+	}
 	if (qp->recv_cq)
 		qp->recv_cq->users += change;
 	if (qp->srq)
@@ -153,11 +155,11 @@ static void describe(struct adv_qp *qp, struct ibv_context *context,
 	qp->create_flags = create_flags(attr);
 	qp->ibv = (struct ibv_qp){ .context = context,
 				   .qp_context = attr->qp_context,
+				   .pd = (attr->comp_mask & IBV_QP_INIT_ATTR_PD) ? attr->pd : NULL,
 				   .qp_type = qp->type,
 				   .mutex = PTHREAD_MUTEX_INITIALIZER,
 				   .cond = PTHREAD_COND_INITIALIZER };
 	if (has_send_queue(qp->type)) {
-		qp->ibv.pd = attr->pd;
 		qp->ibv.send_cq = attr->send_cq;
 		qp->pd = qp->rq.pd = attr->pd->handle;
 	} else {

@@ -91,7 +91,7 @@ void adv_qps_fail_on_cq(const struct adv_cq *cq);
 /* In qp_state.c */
 int adv_modify_qp(struct adv_qp *qp, const struct ibv_qp_attr *attr, int mask);
 /* Moves to ERR, and flushes both queues. */
-void adv_qp_fail(struct adv_qp *qp);
+ADV_COLD void adv_qp_fail(struct adv_qp *qp);
 /* Moves to RESET, and forgets both queues. */
 void adv_qp_reset(struct adv_qp *qp);
 /* Tells peers of a change in the state or attributes. */

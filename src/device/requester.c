@@ -163,7 +163,7 @@ static bool start(struct adv_qp *qp, struct adv_send_wqe *wqe)
 		struct adv_sgl sgl = adv_requester_sgl(qp, wqe);
 		struct adv_key_failure failure;
 
-		if (!adv_sgl_check(&sgl, request->length, &failure)) {
+		if (!adv_sgl_check(sgl, request->length, &failure)) {
 			if (adv_requester_is_quiet(qp))
 				fail_key(qp, &failure);
 			return false;

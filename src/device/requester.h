@@ -55,5 +55,5 @@ void adv_requester_rewind(struct adv_qp *qp); /* It is to be sent again, at no c
 void adv_requester_kick(struct adv_qp *qp);
 void adv_requester_drain(struct adv_qp *qp, bool notify);
 void adv_requester_resume(struct adv_qp *qp);
-void adv_requester_flush(struct adv_qp *qp);
+ADV_COLD void adv_requester_flush(struct adv_qp *qp);
 void adv_requester_reset(struct adv_qp *qp);

@@ -228,7 +228,7 @@ static bool begin_send(struct adv_qp *qp, const struct adv_request *request,
 	incoming->sgl = recv_sgl(qp);
 	/* A short message into one SGE is checked as it is copied, before anything is changed. */
 	if ((incoming->recv_count > 1 || request->length > ADV_KIB) &&
-	    !adv_sgl_check(&incoming->sgl, request->length, &failure))
+	    !adv_sgl_check(incoming->sgl, request->length, &failure))
 		return reject_key(qp, request, &failure, refusal);
 	if (adv_unlikely(adv_request_has(request, ADV_INVALIDATES)) &&
 	    check_invalidate(qp, request))
@@ -310,7 +310,7 @@ bool adv_responder_atomic(struct adv_qp *qp, const struct adv_request *request,
 	if (address % ADV_ATOMIC_SIZE)
 		return reject_for(qp, request, ADV_MISALIGNED, 0, refusal);
 	if (grant->kind == ADV_MEMORY_FRAGILE && !adv_fragile_touch(adv_pointer(address))) {
-		adv_key_failed(&failure, ADV_FAULT_MEMORY, &incoming->sgl.who, &incoming->target);
+		adv_key_failed(&failure, ADV_FAULT_MEMORY, incoming->sgl.who, incoming->target);
 		return reject_key(qp, request, &failure, refusal);
 	}
 	*old = operands.compare_add;
@@ -364,7 +364,7 @@ static bool place_datagram(const struct adv_qp *qp, const struct datagram *datag
 	struct adv_sgl sgl = recv_sgl(qp);
 	struct ibv_grh grh;
 
-	if (!adv_sgl_check(&sgl, ADV_GRH_SIZE + request->length, failure))
+	if (!adv_sgl_check(sgl, ADV_GRH_SIZE + request->length, failure))
 		return false;
 	if (datagram->route->is_global) {
 		adv_grh_build(datagram->route, request->length,
@@ -409,7 +409,7 @@ static void deliver(struct adv_qp *qp, uint32_t qpn, const struct datagram *data
 
 		entry.byte_len += ADV_GRH_SIZE;
 		entry.flags |= datagram->route->is_global ? IBV_WC_GRH : 0;
-		entry.sl = datagram->route->sl;
+		entry.sl = adv_route_wc_sl(datagram->route);
 		complete_recv(qp, entry, request->solicited);
 	}
 }

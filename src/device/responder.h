@@ -74,5 +74,5 @@ void adv_responder_stand_in(struct adv_qp *stand_in, uint32_t qpn, const struct 
 			    uint64_t xrc_domain, uint8_t min_rnr_timer);
 
 /* For the rest of the device */
-void adv_responder_flush(struct adv_qp *qp);
+ADV_COLD void adv_responder_flush(struct adv_qp *qp);
 void adv_responder_reset(struct adv_qp *qp);

@@ -11,10 +11,8 @@
 
 int adv_send_queue_init(struct adv_send_queue *queue, const struct ibv_qp_cap *cap, bool signal_all)
 {
-	size_t data = ADV_MAX(cap->max_send_sge * sizeof(struct ibv_sge), cap->max_inline_data);
-
-	queue->stride =
-		(uint32_t)adv_align_up(sizeof(struct adv_send_wqe) + data, sizeof(uint64_t));
+	queue->stride = (uint32_t)adv_align_up(sizeof(struct adv_send_wqe) + cap->max_inline_data,
+					       sizeof(uint64_t));
 	queue->mask = adv_power_of_two(cap->max_send_wr) - 1;
 	queue->signal_all = signal_all;
 	queue->wqes = malloc((size_t)(queue->mask + 1) * queue->stride);

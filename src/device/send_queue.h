@@ -58,6 +58,7 @@ static inline struct adv_send_wqe *adv_send_queue_at(const struct adv_send_queue
 				       (size_t)(position & queue->mask) * queue->stride);
 }
 
+/* cap->max_inline_data covers the SGEs too. */
 int adv_send_queue_init(struct adv_send_queue *queue, const struct ibv_qp_cap *cap,
 			bool signal_all);
 void adv_send_queue_free(struct adv_send_queue *queue);

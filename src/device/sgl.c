@@ -3,15 +3,41 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-bool adv_key_failed(struct adv_key_failure *failure, enum adv_fault fault,
-		    const struct adv_accessor *who, const struct ibv_sge *sge)
+ADV_NOINLINE bool adv_sgl_check(struct adv_sgl sgl, uint32_t size, struct adv_key_failure *failure)
 {
-	const struct adv_key *key = adv_key_find(sge->lkey);
+	struct adv_sgl_cursor cursor = adv_sgl_range(&sgl, 0, size);
+	struct ibv_sge piece;
+
+	while (adv_sgl_next(&cursor, &piece)) {
+		if (!adv_sge_grant(&sgl.who, &piece, failure))
+			return false;
+	}
+	return true;
+}
+
+ADV_NOINLINE bool adv_sgl_copy_pieces(struct adv_sgl sgl, enum adv_direction direction,
+				      uint32_t offset, char *buffer, uint32_t size,
+				      struct adv_key_failure *failure)
+{
+	struct adv_sgl_cursor cursor = adv_sgl_range(&sgl, offset, size);
+	struct ibv_sge piece;
+
+	for (; adv_sgl_next(&cursor, &piece); buffer += piece.length) {
+		if (!adv_sge_move(&sgl.who, &piece, direction, buffer, failure))
+			return false;
+	}
+	return true;
+}
+
+bool adv_key_failed(struct adv_key_failure *failure, enum adv_fault fault, struct adv_accessor who,
+		    struct ibv_sge sge)
+{
+	const struct adv_key *key = adv_key_find(sge.lkey);
 
 	*failure = (struct adv_key_failure){
-		.fault = fault == ADV_FAULT_UNKNOWN ? adv_key_why_unknown(sge->lkey) : fault,
-		.sge = *sge,
-		.access = who->access,
+		.fault = fault == ADV_FAULT_UNKNOWN ? adv_key_why_unknown(sge.lkey) : fault,
+		.sge = sge,
+		.access = who.access,
 		.iova = key ? key->grant.iova : 0,
 		.length = key ? key->grant.length : 0,
 	};

@@ -24,7 +24,7 @@ struct adv_key_failure {
 
 /* Fills in @failure, and returns false. */
 ADV_COLD bool adv_key_failed(struct adv_key_failure *failure, enum adv_fault fault,
-			     const struct adv_accessor *who, const struct ibv_sge *sge);
+			     struct adv_accessor who, struct ibv_sge sge);
 
 /* "N B at ADDRESS with KEY: what is wrong. What to do." */
 const char *adv_key_failure_text(const struct adv_key_failure *failure,
@@ -65,7 +65,7 @@ static inline const struct adv_grant *adv_sge_grant(const struct adv_accessor *w
 		fault = ADV_FAULT_UNMAPPED;
 	if (adv_likely(!fault))
 		return &key->grant;
-	adv_key_failed(failure, fault, who, sge);
+	adv_key_failed(failure, fault, *who, *sge);
 	return NULL;
 }
 
@@ -102,44 +102,41 @@ static inline bool adv_sgl_next(struct adv_sgl_cursor *cursor, struct ibv_sge *p
 }
 
 /* Checks the first @size bytes, so that a bad list can be refused before any byte is changed. */
-static inline bool adv_sgl_check(const struct adv_sgl *sgl, uint32_t size,
-				 struct adv_key_failure *failure)
-{
-	struct adv_sgl_cursor cursor = adv_sgl_range(sgl, 0, size);
-	struct ibv_sge piece;
-
-	while (adv_sgl_next(&cursor, &piece)) {
-		if (!adv_sge_grant(&sgl->who, &piece, failure))
-			return false;
-	}
-	return true;
-}
+bool adv_sgl_check(struct adv_sgl sgl, uint32_t size, struct adv_key_failure *failure);
 
 enum adv_direction {
 	ADV_GATHER,  /* From the list's memory to a buffer */
 	ADV_SCATTER, /* From a buffer to the list's memory */
 };
 
+static inline bool adv_sge_move(const struct adv_accessor *who, const struct ibv_sge *piece,
+				enum adv_direction direction, void *buffer,
+				struct adv_key_failure *failure)
+{
+	const struct adv_grant *grant = adv_sge_grant(who, piece, failure);
+
+	if (!grant)
+		return false;
+
+	void *memory = adv_pointer(adv_grant_address(grant, piece->addr));
+	bool copied = direction == ADV_GATHER
+			      ? adv_memory_read(grant->kind, buffer, memory, piece->length)
+			      : adv_memory_write(grant->kind, memory, buffer, piece->length);
+
+	return adv_likely(copied) || adv_key_failed(failure, ADV_FAULT_MEMORY, *who, *piece);
+}
+
+bool adv_sgl_copy_pieces(struct adv_sgl sgl, enum adv_direction direction, uint32_t offset,
+			 char *buffer, uint32_t size, struct adv_key_failure *failure);
+
 static inline bool adv_sgl_copy(const struct adv_sgl *sgl, enum adv_direction direction,
 				uint32_t offset, void *buffer, uint32_t size,
 				struct adv_key_failure *failure)
 {
-	struct adv_sgl_cursor cursor = adv_sgl_range(sgl, offset, size);
-	struct ibv_sge piece;
+	const struct ibv_sge *first = sgl->sge;
 
-	for (char *at = buffer; adv_sgl_next(&cursor, &piece); at += piece.length) {
-		const struct adv_grant *grant = adv_sge_grant(&sgl->who, &piece, failure);
-
-		if (!grant)
-			return false;
-
-		void *memory = adv_pointer(adv_grant_address(grant, piece.addr));
-		bool copied = direction == ADV_GATHER
-				      ? adv_memory_read(grant->kind, at, memory, piece.length)
-				      : adv_memory_write(grant->kind, memory, at, piece.length);
-
-		if (adv_unlikely(!copied))
-			return adv_key_failed(failure, ADV_FAULT_MEMORY, &sgl->who, &piece);
-	}
-	return true;
+	if (adv_unlikely(!size || !sgl->count || (uint64_t)offset + size > first->length))
+		return adv_sgl_copy_pieces(*sgl, direction, offset, buffer, size, failure);
+	return adv_sge_move(&sgl->who, &(struct ibv_sge){ first->addr + offset, size, first->lkey },
+			    direction, buffer, failure);
 }

@@ -34,7 +34,7 @@ static int check_attr(const struct ibv_srq_init_attr_ex *attr, enum ibv_srq_type
 		return adv_refuse(
 			EINVAL, ADV_WHY_BAD_ARGUMENT,
 			"an SRQ has comp_mask %#x. Give it a PD, and for XRC a domain and a "
-			"CQ (%#x).",
+			"CQ: set the bits %#x, and leave none of them NULL.",
 			attr->comp_mask, needed);
 	if (type == IBV_SRQT_XRC &&
 	    (attr->xrcd->context != attr->pd->context || attr->cq->context != attr->pd->context))

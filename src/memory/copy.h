@@ -17,36 +17,37 @@ enum adv_memory_kind {
 };
 
 /* Each returns false if the application's side of the copy faulted. */
-bool adv_fragile_read(void *to, const void *from, size_t size);
-bool adv_fragile_write(void *to, const void *from, size_t size);
+ADV_NOINLINE bool adv_fragile_read(void *to, const void *from, size_t size);
+ADV_NOINLINE bool adv_fragile_write(void *to, const void *from, size_t size);
 /* Makes the aligned word at @address present and writable, so that an atomic may follow. */
 bool adv_fragile_touch(void *address);
 
-/* Ascending stores, none overlapping: memcpy would store some bytes twice. */
-static inline void adv_store_once(char *to, const char *from, size_t size)
+static inline void adv_store_once(char *to, const char *from, size_t offset, size_t size)
 {
-	for (; size >= sizeof(uint64_t); size -= sizeof(uint64_t)) {
-		memcpy(to, from, sizeof(uint64_t));
-		atomic_signal_fence(memory_order_seq_cst);
-		to += sizeof(uint64_t);
-		from += sizeof(uint64_t);
+	memcpy(to + offset, from + offset, size);
+	atomic_signal_fence(memory_order_seq_cst);
+}
+
+/* Up to a word, in ascending stores that do not overlap: memcpy would store some bytes twice. */
+static inline void adv_copy_tail(char *to, const char *from, size_t size)
+{
+	if (size == sizeof(uint64_t)) {
+		adv_store_once(to, from, 0, sizeof(uint64_t));
+		return;
 	}
-	for (size_t width = sizeof(uint32_t); size; width /= 2) {
-		if (size & width) {
-			memcpy(to, from, width);
-			atomic_signal_fence(memory_order_seq_cst);
-			to += width;
-			from += width;
-			size -= width;
-		}
-	}
+	if (size & 4)
+		adv_store_once(to, from, 0, 4);
+	if (size & 2)
+		adv_store_once(to, from, size & 4, 2);
+	if (size & 1)
+		adv_store_once(to, from, size - 1, 1);
 }
 
 /* A call to memcpy costs more than the shortest copies do. */
 static inline void adv_copy(void *to, const void *from, size_t size)
 {
-	if (size <= 3 * sizeof(uint64_t))
-		adv_store_once(to, from, size);
+	if (size <= ADV_TAIL_SIZE)
+		adv_copy_tail(to, from, size);
 	else
 		memcpy(to, from, size);
 }
@@ -67,8 +68,9 @@ static inline bool adv_memory_write(enum adv_memory_kind kind, void *to, const v
 
 	if (adv_unlikely(kind == ADV_MEMORY_FRAGILE))
 		return adv_fragile_write(to, from, size);
-	adv_copy(to, from, body);
+	if (body)
+		memcpy(to, from, body);
 	atomic_thread_fence(memory_order_release);
-	adv_store_once((char *)to + body, (const char *)from + body, size - body);
+	adv_copy_tail((char *)to + body, (const char *)from + body, size - body);
 	return true;
 }

@@ -7,25 +7,25 @@
 #include "device/qp.h"
 #include "preload/verbs.h"
 
-#define FLATTEN __attribute__((flatten))
-
-static FLATTEN int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+static ADV_FLATTEN int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr,
+				 struct ibv_send_wr **bad_wr)
 {
 	return adv_as_errno(adv_post_send(adv_qp_of(qp), wr, bad_wr));
 }
 
-static FLATTEN int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+static ADV_FLATTEN int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr,
+				 struct ibv_recv_wr **bad_wr)
 {
 	return adv_as_errno(adv_post_recv(adv_qp_of(qp), wr, bad_wr));
 }
 
-static FLATTEN int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr,
-				 struct ibv_recv_wr **bad_wr)
+static ADV_FLATTEN int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr,
+				     struct ibv_recv_wr **bad_wr)
 {
 	return adv_as_errno(adv_post_srq_recv(adv_srq_of(srq), wr, bad_wr));
 }
 
-static FLATTEN int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *wc)
+static ADV_FLATTEN int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *wc)
 {
 	return adv_poll_cq(adv_cq_of(cq), room, wc, NULL);
 }

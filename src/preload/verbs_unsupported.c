@@ -12,6 +12,13 @@
 		adv_as_errno(adv_unsupported(feature));     \
 		return result;                              \
 	}
+/* Libraries ask this of every device on their own, so there is no mistake to explain. */
+#define PROBE(name)                                        \
+	ADV_EXPORT int refuse_##name(void) __asm__(#name); \
+	int refuse_##name(void)                            \
+	{                                                  \
+		return adv_as_errno(-EOPNOTSUPP);          \
+	}
 #define WITH_NULL(name, feature) REFUSE(void *, name, feature, NULL)
 #define WITH_ERRNO(name, feature) REFUSE(int, name, feature, EOPNOTSUPP)
 
@@ -22,7 +29,7 @@ WITH_NULL(ibv_import_dm, "device memory")
 WITH_NULL(ibv_reg_dmabuf_mr, "dma-buf regions")
 WITH_NULL(ibv_alloc_dmah, "DMA handles")
 WITH_NULL(ibv_create_comp_cntr, "completion counters")
-WITH_ERRNO(_ibv_query_comp_cntr_caps, "completion counters")
-WITH_ERRNO(ibv_query_ece, "enhanced connection establishment")
-WITH_ERRNO(ibv_set_ece, "enhanced connection establishment")
 WITH_ERRNO(ibv_resolve_eth_l2_from_gid, "Ethernet addresses")
+PROBE(_ibv_query_comp_cntr_caps)
+PROBE(ibv_query_ece)
+PROBE(ibv_set_ece)

@@ -101,8 +101,8 @@ static ADV_NOINLINE enum adv_step send_multicast(struct adv_turn *turn, struct a
 	return send_to(turn, qp, wqe, members, find_members(&wqe->ud.route.dgid, members));
 }
 
-enum adv_step adv_send_datagram(struct adv_turn *turn, struct adv_qp *qp,
-				const struct adv_send_wqe *wqe)
+ADV_NOINLINE ADV_FLATTEN enum adv_step adv_send_datagram(struct adv_turn *turn, struct adv_qp *qp,
+							 const struct adv_send_wqe *wqe)
 {
 	enum adv_reason why;
 

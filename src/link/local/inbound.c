@@ -87,7 +87,8 @@ static bool should_pause(struct adv_inbound *in, const struct adv_qp *qp)
 	return true;
 }
 
-static ADV_NOINLINE enum outcome serve_datagram(struct adv_inbound *in, struct arrival *arrival)
+static ADV_NOINLINE ADV_FLATTEN enum outcome serve_datagram(struct adv_inbound *in,
+							    struct arrival *arrival)
 {
 	struct adv_datagram *datagram = (struct adv_datagram *)arrival->data;
 	struct adv_route route;
@@ -220,7 +221,7 @@ static void acknowledge(struct adv_inbound *in)
 	adv_peer_ring(&in->peer);
 }
 
-bool adv_inbound_drain(struct adv_inbound *in)
+ADV_NOINLINE ADV_FLATTEN bool adv_inbound_drain(struct adv_inbound *in)
 {
 	uint32_t start = in->consumed;
 	uint32_t acknowledged = start;

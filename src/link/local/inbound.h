@@ -41,5 +41,5 @@ void adv_inbound_free(struct adv_inbound *in);
 
 /* In stand_in.c: the QP that acts for XRC QP @qpn of another process, or NULL if that is not ready.
  */
-struct adv_qp *adv_stand_in_get(struct adv_inbound *in, uint32_t qpn, bool first);
+ADV_NOINLINE struct adv_qp *adv_stand_in_get(struct adv_inbound *in, uint32_t qpn, bool first);
 void adv_stand_ins_free(struct adv_inbound *in);

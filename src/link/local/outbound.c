@@ -127,7 +127,7 @@ static void retire_record(struct adv_outbound *out, bool look_for_refusal)
 		adv_outbound_enqueue(out, qp);
 }
 
-bool adv_outbound_retire(struct adv_outbound *out)
+ADV_FLATTEN bool adv_outbound_retire(struct adv_outbound *out)
 {
 	struct adv_ring *ring = out->peer.ring;
 	/* Pairs with the release in the responder's acknowledge(). */

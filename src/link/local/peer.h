@@ -47,9 +47,9 @@ void adv_peers_forget(void);
 void adv_peers_catch_up(void);
 
 /* Returns 0, -ECONNREFUSED if the slot is empty, or another error that it has explained. */
-int adv_peer_connect(uint32_t slot);
+ADV_COLD int adv_peer_connect(uint32_t slot);
 
-void adv_peer_knock(struct adv_peer *peer, enum adv_knock knock);
+ADV_NOINLINE void adv_peer_knock(struct adv_peer *peer, enum adv_knock knock);
 /* Its memory makes no sense. */
 ADV_COLD void adv_peer_distrust(struct adv_peer *peer, const char *what);
 

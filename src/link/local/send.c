@@ -52,8 +52,8 @@ static enum adv_step send_whole(struct adv_turn *turn, struct adv_qp *qp,
 	return sent(qp, !is_detour(qp, adv_sender_of(qp)));
 }
 
-static enum adv_step send_chunk(struct adv_turn *turn, struct adv_qp *qp,
-				const struct adv_send_wqe *wqe)
+static ADV_NOINLINE ADV_FLATTEN enum adv_step send_chunk(struct adv_turn *turn, struct adv_qp *qp,
+							 const struct adv_send_wqe *wqe)
 {
 	const struct adv_request *request = &wqe->request;
 	struct adv_sender *sender = adv_sender_of(qp);
@@ -79,8 +79,8 @@ static enum adv_step send_chunk(struct adv_turn *turn, struct adv_qp *qp,
 	return last ? sent(qp, !is_detour(qp, sender)) : ADV_STEP_MOVED;
 }
 
-static enum adv_step send_offer(struct adv_turn *turn, struct adv_qp *qp,
-				const struct adv_send_wqe *wqe)
+static ADV_NOINLINE enum adv_step send_offer(struct adv_turn *turn, struct adv_qp *qp,
+					     const struct adv_send_wqe *wqe)
 {
 	struct adv_outbound *out = turn->out;
 	struct adv_chunk chunk = adv_outbound_chunk(out, 0, (uint32_t)adv_party_size(wqe->num_sge));
@@ -155,7 +155,7 @@ static ADV_COLD enum adv_step unreachable(struct adv_qp *qp, enum adv_reason why
 }
 
 /* Returns false while the QP must wait. A detour takes no PSN, so it goes alone. */
-static bool route_xrc(struct adv_qp *qp, const struct adv_send_wqe *wqe)
+static ADV_NOINLINE bool route_xrc(struct adv_qp *qp, const struct adv_send_wqe *wqe)
 {
 	struct adv_sender *sender = adv_sender_of(qp);
 	uint32_t slot = adv_slot_of(wqe->request.srqn);
@@ -183,10 +183,8 @@ static enum adv_step step_connected(struct adv_turn *turn, struct adv_qp *qp,
 	turn->out = adv_outbound_to(sender->slot, &why);
 	if (adv_unlikely(!turn->out || turn->out->peer.broken))
 		return unreachable(qp, turn->out ? ADV_PEER_EXITED : why);
-	if (sender->way == ADV_WAY_UNDECIDED) {
-		sender->way = adv_way_choose(turn->out, qp, wqe);
-		sender->must_copy = false;
-	}
+	if (sender->way == ADV_WAY_UNDECIDED)
+		sender->way = adv_way_choose(turn->out, qp, &wqe->request);
 	switch (sender->way) {
 	case ADV_WAY_RING:
 		return wqe->request.length <= ADV_RECORD_INLINE ? send_whole(turn, qp, wqe)
@@ -229,7 +227,7 @@ static enum adv_step take_turn(struct adv_qp *qp, bool *moved)
 	return ADV_STEP_HELD;
 }
 
-void adv_send(struct adv_qp *qp)
+ADV_FLATTEN void adv_send(struct adv_qp *qp)
 {
 	bool moved = false;
 
@@ -240,7 +238,7 @@ void adv_send(struct adv_qp *qp)
 		adv_progress_request();
 }
 
-bool adv_send_queued(struct adv_outbound *out)
+ADV_NOINLINE ADV_FLATTEN bool adv_send_queued(struct adv_outbound *out)
 {
 	bool moved = false;
 

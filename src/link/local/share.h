@@ -28,7 +28,7 @@ enum adv_share_result adv_share_step(struct adv_peer *peer, struct adv_share *sh
 /* Ends a copy early. @peer may be NULL. */
 void adv_share_abandon(struct adv_peer *peer, struct adv_share *share);
 
-void adv_share_take_job(struct adv_peer *peer);
+ADV_NOINLINE void adv_share_take_job(struct adv_peer *peer);
 
 /* Does the peer's job, if it has one open. Returns whether it had. */
 static inline bool adv_share_help(struct adv_peer *peer)

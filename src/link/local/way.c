@@ -1,13 +1,8 @@
-/*
- * The ring copies twice, but on two cores at once and with no system call, so it is the faster way
- * up to a size, provided that the responder is looking. docs/performance.md has the measurements.
- */
 #include "link/local/way.h"
 
 #include "base/clock.h"
 #include "link/local/directory.h"
 
-#define RING_IS_FASTER_BELOW (256 * ADV_KIB)
 /* Direct operations that follow each other this closely are a stream, which is worth a wake-up. */
 #define STREAM_GAP_NS (2 * ADV_MICROSECOND)
 #define STREAM_LENGTH 4
@@ -53,17 +48,16 @@ static bool responder_is_looking(struct adv_outbound *out)
 	       (attention == ADV_APP_POLLS && adv_backoff_allows(&out->polling_helps));
 }
 
-enum adv_way adv_way_choose(struct adv_outbound *out, struct adv_qp *qp,
-			    const struct adv_send_wqe *wqe)
+enum adv_way adv_way_weigh(struct adv_outbound *out, struct adv_qp *qp,
+			   const struct adv_request *request)
 {
-	const struct adv_request *request = &wqe->request;
 	const struct adv_opcode *opcode = adv_request_opcode(request);
 	struct adv_sender *sender = adv_sender_of(qp);
-	bool large = request->length >= RING_IS_FASTER_BELOW;
+	bool large = request->length >= ADV_RING_IS_FASTER_BELOW;
+	bool must_copy = sender->must_copy;
 
-	if (adv_likely(!large && (sender->in_ring || (opcode->traits & ADV_TAKES_RECV))))
-		return ADV_WAY_RING;
-	if (sender->must_copy || qp->type == IBV_QPT_XRC_SEND || !out->peer.directory)
+	sender->must_copy = false;
+	if (must_copy || qp->type == IBV_QPT_XRC_SEND || !out->peer.directory)
 		return ADV_WAY_RING;
 	/* UC could not send an offer again if it failed. */
 	if (!opcode->remote_access)
