@@ -36,7 +36,7 @@ datagrams() {
 
 	start_server udp_bound "${udpong[@]}" -b 127.0.0.1
 	run_client "${udpong[@]}" -s 127.0.0.1 -S 1000 -C 200 -T e
-	expect client '^custom +1000 +200 '
+	expect client '^custom +1000 +400 ' # Echoes count
 }
 
 for size in 1 4000 1000000; do
