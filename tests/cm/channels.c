@@ -104,14 +104,16 @@ SOLO_TEST(a_signal_interrupts_the_wait)
 
 SOLO_TEST(a_restarting_signal_does_not)
 {
-	union endpoint destination = endpoint_of(own_host(), 7471);
+	struct rdma_cm_id *id = id_with_an_event();
+
+	expect_cm_event(id, RDMA_CM_EVENT_ADDR_RESOLVED, 0);
+
 	struct waiter *waiter = start_waiter(default_channel(), SA_RESTART);
 
 	expect_ok(pthread_kill(waiter->thread, SIGUSR1));
 	linger();
 	expect(!waiter->returned);
-	expect_ok(rdma_resolve_addr(make_id(RDMA_PS_TCP), NULL, &destination.any,
-				    RESOLVE_TIMEOUT_MS));
+	expect_ok(rdma_resolve_route(id, RESOLVE_TIMEOUT_MS));
 	expect_ok(pthread_join(waiter->thread, NULL));
 	assert_int_equal(waiter->error, 0);
 }

@@ -149,11 +149,13 @@ SOLO_TEST(groups_map_to_the_mgids_of_linux)
 
 	for (size_t i = 0; i < count; i++) {
 		struct ibv_ah_attr route = join(id, cases[i][0]).ah_attr;
+		union endpoint group = endpoint_of(cases[i][0], 0);
 		union endpoint mgid = endpoint_of(cases[i][1 + has_lids], 0);
 
 		assert_memory_equal(&route.grh.dgid, &mgid.in6.sin6_addr, sizeof(route.grh.dgid));
 		if (has_lids)
 			assert_in_range(route.dlid, 0xc000, 0xfffe);
+		expect_ok(rdma_leave_multicast(id, &group.any));
 	}
 }
 

@@ -1,5 +1,6 @@
 /* Peers that give up, die, stop or fork. */
 #include <signal.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -179,6 +180,28 @@ TEST(a_stopped_listener_blocks_no_call_and_loses_nothing)
 		assert_memory_equal(
 			expect_cm_event(ids[i], RDMA_CM_EVENT_REJECTED, REJ_CONSUMER).data, &i,
 			sizeof(i));
+}
+
+TEST(a_listener_that_is_out_of_descriptors_says_so_and_recovers)
+{
+	struct rdma_cm_id *listener;
+	uint16_t port = meeting_port(RDMA_PS_TCP, &listener);
+	struct rlimit limit;
+
+	if (is_foreign())
+		skip_test("the kernel needs no descriptor for a request");
+	expect_ok(getrlimit(RLIMIT_NOFILE, &limit));
+	if (is_responder())
+		expect_ok(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 0, limit.rlim_max }));
+	barrier();
+	if (is_requester()) {
+		requesting_id(port);
+		return;
+	}
+	expect_explanation("no-resources");
+	await(has_printed("ulimit -n"));
+	expect_ok(setrlimit(RLIMIT_NOFILE, &limit));
+	expect_request(listener);
 }
 
 TEST(a_port_passes_to_a_new_listener_while_old_connections_live)
