@@ -151,6 +151,7 @@ TEST(child_connects_for_itself_with_inherited_regions)
 }
 
 static atomic_bool forking_done;
+static atomic_bool thread_done;
 
 static void *keep_the_device_busy(void *argument)
 {
@@ -159,6 +160,7 @@ static void *keep_the_device_busy(void *argument)
 	while (!forking_done)
 		perform(rig->qp, .opcode = FETCH_ADD, .local = part(rig->buffer, 8, 8),
 			.remote = rig->peer);
+	thread_done = true;
 	return NULL;
 }
 
@@ -178,9 +180,11 @@ TEST(fork_beside_a_busy_thread_leaves_no_lock_held)
 
 	expect_working(rig.qp);
 	expect_ok(pthread_create(&thread, NULL, keep_the_device_busy, &rig));
+	/* ThreadSanitizer dies if a child's new thread gets the id of a joinable one. */
+	expect_ok(pthread_detach(thread));
 	linger();
 	for (int round = 0; round < 20; round++)
 		expect_clean_exit(fork_child(use_the_device, NULL));
 	forking_done = true;
-	expect_ok(pthread_join(thread, NULL));
+	await(thread_done);
 }

@@ -307,6 +307,7 @@ TEST(write_does_not_land_in_the_program_that_the_target_became)
 
 	fill(rig.buffer.bytes, PAGE, 1);
 	rig.peer = responders_buffer(target);
+	catch_writer_in_the_act(target, 1);
 	if (is_requester()) {
 		assert_int_equal(write_until_failure(rig, PAGE), IBV_WC_RETRY_EXC_ERR);
 		await_stop(end_pid(RESPONDER));
@@ -314,11 +315,9 @@ TEST(write_does_not_land_in_the_program_that_the_target_became)
 		expect_explanation("peer-gone");
 		return;
 	}
-	await_last_byte(target.bytes, PAGE, 1);
 	export_number(OLD_ADDRESS, (uintptr_t)target.bytes);
 	export_number(WRITER, (unsigned long)end_pid(REQUESTER));
 	allow_leaving(RESPONDER);
-	stop_end(REQUESTER);
 	execl("/proc/self/exe", "successor", NULL);
 	fail_test("cannot exec");
 }

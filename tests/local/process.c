@@ -3,9 +3,13 @@
 #include <glob.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -27,20 +31,76 @@ bool has_direct_path(void)
 	return allowed && !(setting && strcmp(setting, "1") == 0);
 }
 
-void forbid_direct_copies(int error)
+static int filter_direct_copies(unsigned action, unsigned flags)
 {
 	struct sock_filter filter[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
 		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
 		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | (unsigned)error),
+		BPF_STMT(BPF_RET | BPF_K, action),
 	};
 	struct sock_fprog program = { COUNT(filter), filter };
 
 	expect_ok(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-	expect_ok(
-		syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program));
+	return (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
+}
+
+void forbid_direct_copies(int error)
+{
+	expect_ok(filter_direct_copies(SECCOMP_RET_ERRNO | (unsigned)error,
+				       SECCOMP_FILTER_FLAG_TSYNC));
+}
+
+static int copy_listener = -1;
+static atomic_bool stop_at_next_copy;
+
+/* Each direct copy of the main thread waits here, on entering the kernel, for leave to go on. */
+static void *supervise_copies(void *unused)
+{
+	for (;;) {
+		struct seccomp_notif copy = { 0 };
+
+		if (ioctl(copy_listener, SECCOMP_IOCTL_NOTIF_RECV, &copy) != 0)
+			continue;
+		if (copy.data.nr == SYS_process_vm_writev &&
+		    atomic_exchange(&stop_at_next_copy, false))
+			raise(SIGSTOP);
+
+		/* This fails if the stop has restarted the call, which then comes here again. */
+		ioctl(copy_listener, SECCOMP_IOCTL_NOTIF_SEND,
+		      &(struct seccomp_notif_resp){ .id = copy.id,
+						    .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE });
+	}
+	return unused;
+}
+
+static void start_supervising(void)
+{
+	pthread_t thread;
+
+	copy_listener =
+		filter_direct_copies(SECCOMP_RET_USER_NOTIF, SECCOMP_FILTER_FLAG_NEW_LISTENER);
+	if (copy_listener < 0)
+		skip_test("this process cannot have a seccomp listener");
+	expect_ok(pthread_create(&thread, NULL, supervise_copies, NULL));
+	expect_ok(pthread_detach(thread));
+}
+
+void catch_writer_in_the_act(struct buffer target, uint64_t seed)
+{
+	bool direct = has_direct_path();
+
+	if (is_requester() && direct) {
+		if (copy_listener < 0)
+			start_supervising();
+		stop_at_next_copy = true;
+	} else if (is_responder() && direct) {
+		await_stop(end_pid(REQUESTER));
+	} else if (is_responder()) {
+		await_last_byte(target.bytes, target.size, seed);
+		stop_end(REQUESTER);
+	}
 }
 
 pid_t fork_child(void (*function)(void *), void *argument)

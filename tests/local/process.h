@@ -9,6 +9,13 @@ bool has_direct_path(void);
 /* From now on process_vm_readv() and process_vm_writev() fail with @error in every thread. */
 void forbid_direct_copies(int error);
 
+/*
+ * Both ends call this, and the requester goes on to write to the responder's @target. The responder
+ * returns once the requester has stopped at the worst moment: on the direct path, that is with its
+ * checks passed and the system call that copies not yet made.
+ */
+void catch_writer_in_the_act(struct buffer target, uint64_t seed);
+
 /* Runs @function in a fork child, which exits with status 0 if it returns. */
 pid_t fork_child(void (*function)(void *), void *argument);
 void expect_clean_exit(pid_t child);

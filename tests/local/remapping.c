@@ -153,14 +153,15 @@ TEST(write_in_progress_does_not_reach_the_next_mapping)
 	for (int round = 0; round < 20; round++) {
 		struct rig rig = make_rig(3 * THIRD);
 
+		if (round % 2)
+			catch_writer_in_the_act(rig.buffer, 1);
 		if (is_requester()) {
 			fill(rig.buffer.bytes, rig.buffer.size, 1);
 			assert_int_equal(write_until_failure(rig, rig.buffer.size),
 					 IBV_WC_REM_ACCESS_ERR);
 		} else {
-			await_last_byte(rig.buffer.bytes, rig.buffer.size, 1);
-			if (round % 2)
-				stop_end(REQUESTER);
+			if (round % 2 == 0)
+				await_last_byte(rig.buffer.bytes, rig.buffer.size, 1);
 			change_middle(rig.buffer.bytes, round % 4 < 2 ? REPLACED : MOVED_OVER);
 			resume_end(REQUESTER);
 		}

@@ -51,7 +51,7 @@ static void blank_backwards(struct buffer buffer)
 static void revoke_from_a_writer(enum revocation how, bool stopped)
 {
 	for (int round = 0; round < 10; round++) {
-		size_t size = round % 2 ? LARGE : 8;
+		size_t size = round % 2 ? LARGE : stopped ? 64 * KIB : 8;
 		struct rig rig = make_rig(size, .timeout = 10, .retries = 1);
 		uint32_t rkey = how == INVALIDATE ? bind_window(rig) : rig.buffer.mr->rkey;
 
@@ -59,15 +59,17 @@ static void revoke_from_a_writer(enum revocation how, bool stopped)
 		if (is_requester())
 			fill(rig.buffer.bytes, size, 1);
 		rig.peer.rkey = exchange_number(rkey);
+		if (stopped)
+			catch_writer_in_the_act(rig.buffer, 1);
 		if (is_requester()) {
 			assert_int_equal(write_until_failure(rig, size),
 					 how <= INVALIDATE ? IBV_WC_REM_ACCESS_ERR
 							   : IBV_WC_RETRY_EXC_ERR);
 		} else {
-			await_last_byte(rig.buffer.bytes, size, 1);
-			usleep(random_below(500));
-			if (stopped)
-				stop_end(REQUESTER);
+			if (!stopped) {
+				await_last_byte(rig.buffer.bytes, size, 1);
+				usleep(random_below(500));
+			}
 			take_away(how, rig, rkey);
 			blank_backwards(rig.buffer);
 			resume_end(REQUESTER);
