@@ -46,7 +46,6 @@ pingpong_by_lid() {
 }
 
 xsrq_pingpong() {
-	allow_surplus "$1"
 	pair tcp_listens ibv_xsrq_pingpong -p "$port" -g 0 "$@"
 	expect client '^success'
 	expect server '^success'
