@@ -19,6 +19,7 @@
 
 #define ADV_COLD __attribute__((cold, noinline))
 #define ADV_NOINLINE __attribute__((noinline))
+#define ADV_INLINE __attribute__((always_inline)) inline
 /* For the roots of the data path: inlines everything below them that is not marked as above. */
 #define ADV_FLATTEN __attribute__((flatten))
 #define ADV_PRINTF(format_at, values_at) __attribute__((format(printf, format_at, values_at)))

@@ -53,7 +53,7 @@ static inline uint64_t adv_sge_copy(struct ibv_sge *to, const volatile struct ib
 }
 
 /* The grant that allows access to @sge, or NULL. */
-static inline const struct adv_grant *adv_sge_grant(const struct adv_accessor *who,
+static ADV_INLINE const struct adv_grant *adv_sge_grant(const struct adv_accessor *who,
 						    const struct ibv_sge *sge,
 						    struct adv_key_failure *failure)
 {
@@ -109,7 +109,7 @@ enum adv_direction {
 	ADV_SCATTER, /* From a buffer to the list's memory */
 };
 
-static inline bool adv_sge_move(const struct adv_accessor *who, const struct ibv_sge *piece,
+static ADV_INLINE bool adv_sge_move(const struct adv_accessor *who, const struct ibv_sge *piece,
 				enum adv_direction direction, void *buffer,
 				struct adv_key_failure *failure)
 {
@@ -129,7 +129,7 @@ static inline bool adv_sge_move(const struct adv_accessor *who, const struct ibv
 bool adv_sgl_copy_pieces(struct adv_sgl sgl, enum adv_direction direction, uint32_t offset,
 			 char *buffer, uint32_t size, struct adv_key_failure *failure);
 
-static inline bool adv_sgl_copy(const struct adv_sgl *sgl, enum adv_direction direction,
+static ADV_INLINE bool adv_sgl_copy(const struct adv_sgl *sgl, enum adv_direction direction,
 				uint32_t offset, void *buffer, uint32_t size,
 				struct adv_key_failure *failure)
 {

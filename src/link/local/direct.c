@@ -14,6 +14,7 @@
 
 #define GUARD_RANGE (UINT64_C(1) << 38)
 #define SPINS_BEFORE_ASKING 2000
+#define TRIAL_CALLS 3
 #define NAP_NS (20 * ADV_MICROSECOND)
 
 /* The guard, each SGE, and one more where the tail is cut off. */
@@ -69,9 +70,14 @@ void adv_direct_close(struct adv_peer *peer)
 static long copy_vectors(const struct adv_peer *peer, bool push, const struct vector *ours,
 			 const struct vector *theirs)
 {
-	return adv_sys_result(syscall(push ? SYS_process_vm_writev : SYS_process_vm_readv,
+	uint64_t start = adv_now_ns();
+	long copied = adv_sys_result(syscall(push ? SYS_process_vm_writev : SYS_process_vm_readv,
 				      peer->pid, ours->parts, ours->count, theirs->parts,
 				      theirs->count, 0L));
+
+	if (copied > 0)
+		adv_pace_direct_copied(&peer->ours->pace, start, (uint32_t)copied);
+	return copied;
 }
 
 static void start_vector(struct vector *vector, uint64_t guard)
@@ -92,8 +98,12 @@ static const char *obstacle(const struct adv_peer *peer, const struct adv_hello 
 		return "the processes are in different PID namespaces";
 	start_vector(&ours, (uintptr_t)&byte);
 	start_vector(&theirs, peer->theirs->guard);
-	if (copy_vectors(peer, false, &ours, &theirs) != 1)
-		return "the kernel forbids direct copies; under Yama, try --allow-ptrace";
+	/* Later calls, with the page present and the caches warm, show what a call costs. */
+	for (int calls = 0; calls < TRIAL_CALLS; calls++) {
+		peer->ours->pace.call_ns = 0;
+		if (copy_vectors(peer, false, &ours, &theirs) != 1)
+			return "the kernel forbids direct copies; under Yama, try --allow-ptrace";
+	}
 	return NULL;
 }
 

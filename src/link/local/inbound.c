@@ -185,6 +185,7 @@ static enum outcome serve_connected(struct adv_inbound *in, struct arrival *arri
 	if (adv_unlikely(arrival->flags & ADV_RECORD_OFFER))
 		return pull(in, qp, arrival);
 
+	uint64_t start = adv_pace_start(&in->peer.ring_copies, arrival->size);
 	enum adv_direction direction =
 		adv_request_has(request, ADV_FETCHES) ? ADV_GATHER : ADV_SCATTER;
 
@@ -193,6 +194,8 @@ static enum outcome serve_connected(struct adv_inbound *in, struct arrival *arri
 		    : !adv_responder_copy(qp, request, direction, arrival->offset, arrival->data,
 					  arrival->size, &arrival->refusal))
 		return REFUSED;
+	if (adv_unlikely(start))
+		adv_pace_ring_copied(&in->peer.ours->pace, start, arrival->size);
 	if (arrival->flags & ADV_RECORD_LAST)
 		finish(qp, arrival);
 	return SERVED;
@@ -237,6 +240,8 @@ ADV_NOINLINE ADV_FLATTEN bool adv_inbound_drain(struct adv_inbound *in)
 			adv_peer_distrust(&in->peer, "a malformed request");
 			break;
 		}
+		if (!(arrival.flags & ADV_RECORD_WHOLE))
+			__builtin_prefetch(&in->peer.ring->records[(in->consumed + 1) % ADV_RING_RECORDS]);
 		outcome = (arrival.flags & ADV_RECORD_DATAGRAM) ? serve_datagram(in, &arrival)
 								: serve_connected(in, &arrival);
 		if (adv_unlikely(outcome >= PULLING))

@@ -91,7 +91,7 @@ static ADV_COLD void act_on_refusal(struct adv_outbound *out, struct adv_qp *qp,
 	adv_requester_refused(qp, &refusal);
 }
 
-static bool take_response(struct adv_outbound *out, const struct adv_shadow *shadow,
+static ADV_NOINLINE ADV_FLATTEN bool take_response(struct adv_outbound *out, const struct adv_shadow *shadow,
 			  struct adv_record *record)
 {
 	const struct adv_chunk *chunk = &shadow->chunk;
@@ -99,8 +99,14 @@ static bool take_response(struct adv_outbound *out, const struct adv_shadow *sha
 	if (shadow->flags & ADV_RECORD_WHOLE)
 		return adv_requester_scatter(shadow->qp, 0, record->payload,
 					     adv_requester_oldest(shadow->qp)->request.length);
-	return adv_requester_scatter(shadow->qp, chunk->offset,
-				     out->peer.ring->data + chunk->data_at, chunk->size);
+
+	uint64_t start = adv_pace_start(&out->peer.ring_copies, chunk->size);
+	bool placed = adv_requester_scatter(shadow->qp, chunk->offset,
+					    out->peer.ring->data + chunk->data_at, chunk->size);
+
+	if (start)
+		adv_pace_ring_copied(&out->peer.ours->pace, start, chunk->size);
+	return placed;
 }
 
 static void retire_record(struct adv_outbound *out, bool look_for_refusal)
@@ -144,6 +150,9 @@ ADV_FLATTEN bool adv_outbound_retire(struct adv_outbound *out)
 
 	while (out->retired != consumed)
 		retire_record(out, refusals != out->refusals);
+	/* Starting again at the front leaves untouched the pages that no burst has needed. */
+	if (out->retired == out->filled)
+		out->data_filled = out->data_retired = 0;
 	return true;
 }
 

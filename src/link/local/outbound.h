@@ -22,6 +22,7 @@ struct adv_sender {
 	enum adv_way way;
 	bool began;	 /* Its first record is out. */
 	bool must_copy;	 /* The next decision is for the ring. */
+	bool awaits_direct;
 	uint32_t slot;	 /* Of the responder */
 	uint32_t offset; /* The ring goes on from here. */
 	uint32_t their_epoch, their_pd;
@@ -66,6 +67,7 @@ struct adv_outbound {
 	struct adv_backoff polling_helps;
 	uint64_t last_direct_ns;
 	unsigned directs_in_a_row;
+	uint64_t since_trial, trial_bytes;
 
 	struct adv_shadow shadows[ADV_RING_RECORDS];
 };

@@ -22,6 +22,7 @@ struct adv_peer {
 	struct adv_side *ours, *theirs;
 	uint32_t slot;
 	uint32_t rung;
+	uint32_t ring_copies; /* For adv_pace_start() */
 	pid_t pid;
 	enum adv_role role;
 	bool broken; /* It is being hung up, and its memory is not looked at. */

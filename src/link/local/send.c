@@ -6,15 +6,17 @@
 #define TURN_BUDGET ((int64_t)ADV_MIB)
 #define SYSTEM_CALL_COST (16 * ADV_KIB)
 #define RECORD_COST 256
-/* Small enough for the responder to start early, and for several to fit in the ring. */
-#define CHUNK_SIZE (32 * ADV_KIB)
+/* Short chunks let the responder start early; long ones save messages between the cores. */
+#define SHORT_CHUNK (32 * ADV_KIB)
+#define LONG_CHUNK (64 * ADV_KIB)
+#define LONG_MESSAGE (512 * ADV_KIB)
 
 static void start_afresh(struct adv_sender *sender)
 {
 	if (adv_unlikely(sender->way == ADV_WAY_DIRECT))
 		adv_share_abandon(adv_peer_in_slot[sender->slot], &sender->share);
 	sender->way = ADV_WAY_UNDECIDED;
-	sender->began = false;
+	sender->began = sender->awaits_direct = false;
 	sender->offset = 0;
 }
 
@@ -59,16 +61,22 @@ static ADV_NOINLINE ADV_FLATTEN enum adv_step send_chunk(struct adv_turn *turn, 
 	struct adv_sender *sender = adv_sender_of(qp);
 	struct adv_outbound *out = turn->out;
 	uint32_t left = request->length - sender->offset;
+	uint32_t usual = request->length < LONG_MESSAGE ? SHORT_CHUNK : LONG_CHUNK;
 	/* The tail must come in one piece, to be stored in one. */
-	bool last = left <= CHUNK_SIZE + ADV_TAIL_SIZE;
-	struct adv_chunk chunk = adv_outbound_chunk(out, sender->offset, last ? left : CHUNK_SIZE);
+	bool last = left <= usual + ADV_TAIL_SIZE;
+	struct adv_chunk chunk = adv_outbound_chunk(out, sender->offset, last ? left : usual);
 
 	if (!adv_outbound_has_room(out, chunk.size))
 		return ADV_STEP_BLOCKED;
-	if (!adv_request_has(request, ADV_FETCHES) &&
-	    !adv_requester_gather(qp, wqe, chunk.offset, out->peer.ring->data + chunk.data_at,
-				  chunk.size))
-		return ADV_STEP_HELD;
+	if (!adv_request_has(request, ADV_FETCHES)) {
+		uint64_t start = adv_pace_start(&out->peer.ring_copies, chunk.size);
+
+		if (!adv_requester_gather(qp, wqe, chunk.offset, out->peer.ring->data + chunk.data_at,
+					  chunk.size))
+			return ADV_STEP_HELD;
+		if (start)
+			adv_pace_ring_copied(&out->peer.ours->pace, start, chunk.size);
+	}
 	adv_outbound_publish(out, qp, request, qp->attr.dest_qp_num,
 			     (sender->began ? 0 : ADV_RECORD_FIRST) | (last ? ADV_RECORD_LAST : 0),
 			     chunk);

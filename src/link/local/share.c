@@ -6,7 +6,6 @@
  */
 #define WINDOW (2 * ADV_MIB)
 #define WORTH_SHARING (32 * ADV_KIB)
-#define WORTH_WAKING (256 * ADV_KIB)
 #define HALF_ALIGNMENT (4 * ADV_KIB)
 
 size_t adv_party_size(uint32_t count)
@@ -35,7 +34,7 @@ static bool is_worth_sharing(const struct adv_peer *peer, uint32_t size)
 	bool awake = adv_bell_attention(&peer->directory->bell) >= ADV_APP_POLLS;
 
 	/* A job that was abandoned stays taken until the peer has finished with it. */
-	return size >= (awake ? WORTH_SHARING : WORTH_WAKING) && peer->theirs->can_reach &&
+	return size >= (awake ? WORTH_SHARING : ADV_WORTH_WAKING) && peer->theirs->can_reach &&
 	       peer->ours->job.state != ADV_JOB_TAKEN && peer->pid != getpid();
 }
 
@@ -98,7 +97,7 @@ enum adv_share_result adv_share_step(struct adv_peer *peer, struct adv_share *sh
 	/* A last window that is somewhat longer beats a tiny one. */
 	uint32_t size = left < WINDOW + WINDOW / 2 ? left : WINDOW;
 
-	if (peer->job_owner && size >= WORTH_WAKING)
+	if (peer->job_owner && size >= ADV_WORTH_WAKING)
 		return ADV_SHARE_WAITING;
 	if (!peer->job_owner && is_worth_sharing(peer, size)) {
 		uint32_t lower = (uint32_t)adv_align_up(size / 2, HALF_ALIGNMENT);

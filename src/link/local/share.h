@@ -7,6 +7,9 @@
 
 #include "link/local/direct.h"
 
+/* From this size, half of a copy takes longer than waking the peer does. */
+#define ADV_WORTH_WAKING (256 * ADV_KIB)
+
 struct adv_share {
 	uint32_t done;	  /* Bytes from the start of the message */
 	uint32_t awaited; /* The size of the job that the peer has taken */

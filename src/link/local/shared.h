@@ -13,6 +13,7 @@
 #include "device/bell.h"
 #include "device/key.h"
 #include "device/responder.h"
+#include "link/local/pace.h"
 
 /* Change it with anything in this file, or in the structures that it borrows from the device. */
 #define ADV_LOCAL_VERSION 1
@@ -108,6 +109,7 @@ struct adv_side {
 	atomic_bool can_reach;		  /* The kernel lets this side copy. */
 	/* 0, or while this side is in a direct copy, its thread's id under a count of copies. */
 	ADV_APART _Atomic uint64_t copying;
+	ADV_APART struct adv_pace pace;
 	struct adv_job job;
 };
 
@@ -118,7 +120,7 @@ struct adv_side {
  */
 
 #define ADV_RING_RECORDS 1024U
-#define ADV_RING_DATA (256 * ADV_KIB)
+#define ADV_RING_DATA (512 * ADV_KIB)
 #define ADV_RECORD_INLINE 24U
 
 enum adv_record_flag {

@@ -6,6 +6,9 @@
 /* Direct operations that follow each other this closely are a stream, which is worth a wake-up. */
 #define STREAM_GAP_NS (2 * ADV_MICROSECOND)
 #define STREAM_LENGTH 4
+#define TRIAL_SIZE ADV_MIB
+#define TRIAL_ONE_IN 128
+#define TRIAL_EVERY ((uint64_t)TRIAL_SIZE * TRIAL_ONE_IN)
 
 /* The checks that the responder would make. A refusal must come from the responder itself. */
 static bool target_admits(const struct adv_outbound *out, struct adv_qp *qp,
@@ -48,27 +51,55 @@ static bool responder_is_looking(struct adv_outbound *out)
 	       (attention == ADV_APP_POLLS && adv_backoff_allows(&out->polling_helps));
 }
 
+/* Now and then the slower way gets a message, so that its estimate stays current. */
+static bool ring_is_faster(struct adv_outbound *out, struct adv_sender *sender, uint32_t size)
+{
+	if (size < ADV_RING_IS_FASTER_BELOW)
+		return true;
+	/* The choice of a request that is waiting for the ring to drain stands. */
+	if (sender->awaits_direct)
+		return false;
+
+	bool faster = adv_pace_favours_ring(&out->peer.ours->pace, &out->peer.theirs->pace, size);
+
+	out->since_trial += size;
+	if (out->since_trial < ADV_MAX(TRIAL_EVERY, (uint64_t)size * TRIAL_ONE_IN))
+		return faster;
+	out->trial_bytes += size;
+	if (out->trial_bytes >= TRIAL_SIZE)
+		out->since_trial = out->trial_bytes = 0;
+	return !faster;
+}
+
 enum adv_way adv_way_weigh(struct adv_outbound *out, struct adv_qp *qp,
 			   const struct adv_request *request)
 {
 	const struct adv_opcode *opcode = adv_request_opcode(request);
 	struct adv_sender *sender = adv_sender_of(qp);
-	bool large = request->length >= ADV_RING_IS_FASTER_BELOW;
+	const struct adv_peer *peer = &out->peer;
 	bool must_copy = sender->must_copy;
 
 	sender->must_copy = false;
-	if (must_copy || qp->type == IBV_QPT_XRC_SEND || !out->peer.directory)
+	if (must_copy || qp->type == IBV_QPT_XRC_SEND || !peer->directory)
 		return ADV_WAY_RING;
 	/* UC could not send an offer again if it failed. */
 	if (!opcode->remote_access)
-		return qp->type == IBV_QPT_RC && out->peer.theirs->can_reach ? ADV_WAY_OFFER
-									     : ADV_WAY_RING;
-	if (!out->peer.can_reach || (opcode->traits & ADV_IS_ATOMIC) || !request->length)
+		return qp->type == IBV_QPT_RC && peer->theirs->can_reach &&
+				       !ring_is_faster(out, sender, request->length)
+			       ? ADV_WAY_OFFER
+			       : ADV_WAY_RING;
+	if (!peer->can_reach || (opcode->traits & ADV_IS_ATOMIC) || !request->length)
 		return ADV_WAY_RING;
-	if (!large && (responder_is_looking(out) || is_stream(out, qp)))
+
+	/* A large copy wakes the peer to share it. If it comes, later ones may choose the ring. */
+	bool ring_is_served = responder_is_looking(out) ||
+			      (request->length < ADV_WORTH_WAKING && (sender->in_ring || is_stream(out, qp)));
+
+	if (ring_is_served && ring_is_faster(out, sender, request->length))
 		return ADV_WAY_RING;
 	/* A direct copy must not overtake anything. */
-	if (sender->in_ring)
+	sender->awaits_direct = sender->in_ring;
+	if (sender->awaits_direct)
 		return ADV_WAY_UNDECIDED;
 	return target_admits(out, qp, request) ? ADV_WAY_DIRECT : ADV_WAY_RING;
 }

@@ -4,8 +4,8 @@
 
 #include "link/local/outbound.h"
 
-/* The ring copies twice, but on two cores at once and with no system call. */
-#define ADV_RING_IS_FASTER_BELOW (256 * ADV_KIB)
+/* Below this size, system calls outweigh whatever a direct copy could save. */
+#define ADV_RING_IS_FASTER_BELOW (32 * ADV_KIB)
 
 ADV_NOINLINE enum adv_way adv_way_weigh(struct adv_outbound *out, struct adv_qp *qp,
 					const struct adv_request *request);
