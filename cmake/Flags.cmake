@@ -11,6 +11,11 @@ add_compile_options(
 	-Wstrict-prototypes -Wmissing-prototypes -Wold-style-definition -Wimplicit-fallthrough
 	-Wno-missing-field-initializers)
 
+# Without this a prefetch for writing is only one for reading. CPUs that lack it ignore it.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+	add_compile_options(-mprfchw)
+endif()
+
 option(ADVERB_WERROR "Treat warnings as errors" ON)
 if(ADVERB_WERROR)
 	add_compile_options(-Werror)

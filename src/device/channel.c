@@ -101,6 +101,25 @@ void adv_channel_notify(struct adv_cq *cq, bool solicited)
 				adv_now_ns() + cq->moderation.cq_period * ADV_MICROSECOND);
 }
 
+/*
+ * The specification promises no event for completions that are older than the arming. ConnectX NICs
+ * give one, and UCX and perftest rely on it. We give it only where the program would otherwise
+ * sleep on them: at once if it sleeps in poll(2), and else when it is about to block in
+ * ibv_get_cq_event().
+ */
+static void arm_with_leftovers(struct adv_cq *cq)
+{
+	struct channel *channel = channel_of(cq);
+
+	if (!channel->waits_inside && adv_notifier_is_nonblocking(&channel->notifier)) {
+		if (adv_cq_would_notify(cq))
+			fire(cq);
+	} else if (!cq->has_leftovers) {
+		LIST_INSERT_HEAD(&channel->armed_with_leftovers, cq, leftovers);
+		cq->has_leftovers = true;
+	}
+}
+
 int adv_req_notify_cq(struct adv_cq *cq, bool solicited_only)
 {
 	struct channel *channel = channel_of(cq);
@@ -110,10 +129,8 @@ int adv_req_notify_cq(struct adv_cq *cq, bool solicited_only)
 
 	ADV_LOCKED();
 	cq->armed = ADV_MAX(cq->armed, solicited_only ? ADV_ARMED_SOLICITED : ADV_ARMED_ALL);
-	if (cq->armed == ADV_ARMED_ALL && adv_cq_count(cq) && !cq->has_leftovers) {
-		LIST_INSERT_HEAD(&channel->armed_with_leftovers, cq, leftovers);
-		cq->has_leftovers = true;
-	}
+	if (adv_cq_count(cq))
+		arm_with_leftovers(cq);
 	if (!channel->waits_inside)
 		adv_progress_application_may_sleep();
 	return 0;
@@ -162,18 +179,13 @@ void adv_channel_detach(struct adv_cq *cq)
 	cq->ibv.channel->refcnt--;
 }
 
-/*
- * The specification promises no event for completions that are older than the arming. ConnectX NICs
- * give one, and programs such as perftest rely on it. We give it only where the program would
- * otherwise sleep on completions that it has not polled.
- */
 static void rescue_leftovers(struct channel *channel)
 {
 	struct adv_cq *cq;
 
 	while ((cq = LIST_FIRST(&channel->armed_with_leftovers))) {
 		forget_leftovers(cq);
-		if (adv_cq_count(cq))
+		if (adv_cq_would_notify(cq))
 			queue_event(cq);
 	}
 }

@@ -191,9 +191,19 @@ void adv_cq_commit(struct adv_cq *cq, bool solicited)
 		entry->timestamp_ns = adv_now_ns();
 	if (entry->qp)
 		entry->qp->unpolled++;
+	entry->urgent = solicited || entry->status != IBV_WC_SUCCESS;
 	cq->tail++;
 	if (adv_unlikely(cq->armed))
-		adv_channel_notify(cq, solicited || entry->status != IBV_WC_SUCCESS);
+		adv_channel_notify(cq, entry->urgent);
+}
+
+bool adv_cq_would_notify(const struct adv_cq *cq)
+{
+	for (uint32_t at = cq->head; at != cq->tail; at++) {
+		if (cq->armed == ADV_ARMED_ALL || cq->entries[at & cq->mask].urgent)
+			return true;
+	}
+	return false;
 }
 
 void adv_cq_purge(struct adv_cq *cq, struct adv_qp *qp)

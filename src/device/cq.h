@@ -16,6 +16,7 @@ struct adv_cqe {
 	uint32_t qp_num, src_qp, byte_len, imm;
 	uint32_t sq_released; /* Of a send: polling it frees the send queue up to here. */
 	uint8_t status, opcode, flags, sl;
+	bool urgent; /* Solicited, or an error */
 };
 
 enum adv_arming {
@@ -79,6 +80,9 @@ static inline struct adv_cqe *adv_cq_reserve(struct adv_cq *cq)
 }
 
 void adv_cq_commit(struct adv_cq *cq, bool solicited);
+
+/* Whether the CQ holds a completion of the sort that it is armed for. */
+bool adv_cq_would_notify(const struct adv_cq *cq);
 
 /* Removes the completions of a QP that is being reset or destroyed, as NICs' drivers do. */
 void adv_cq_purge(struct adv_cq *cq, struct adv_qp *qp);

@@ -83,28 +83,14 @@ static int wait_for_events(struct epoll_event *events, int timeout_ms)
 				0L);
 }
 
-/* Returns false if it gave up because a watch was stopped, which may have freed one in @events. */
-static bool dispatch(const struct epoll_event *events, int count, unsigned watches_stopped)
+/* A watch that has been stopped since the wait may have been freed. The others will come again. */
+static void dispatch(const struct epoll_event *events, int count, unsigned watches_stopped)
 {
-	for (int i = 0; i < count; i++) {
+	for (int i = 0; i < count && engine.watches_stopped == watches_stopped; i++) {
 		struct adv_watch *watch = events[i].data.ptr;
 
-		if (engine.watches_stopped != watches_stopped)
-			return false;
 		watch->ready(watch, events[i].events);
 	}
-	return true;
-}
-
-void adv_engine_run_watches(void)
-{
-	struct epoll_event events[EVENT_BATCH];
-
-	while (engine.started &&
-	       !dispatch(events, wait_for_events(events, 0), engine.watches_stopped))
-		;
-	/* The thread's own wake-ups may have been among them. */
-	adv_engine_wake();
 }
 
 /* From Linux 6.12, a thread with a short slice preempts a spinning one as soon as it wakes. */

@@ -40,8 +40,5 @@ ADV_NOINLINE void adv_timer_start(struct adv_timer *timer, uint64_t deadline_ns)
 ADV_NOINLINE void adv_timer_stop(struct adv_timer *timer);
 bool adv_timer_is_running(const struct adv_timer *timer);
 
-/* Runs, in this thread, the callbacks of the watches that are ready now. */
-void adv_engine_run_watches(void);
-
 /* Wakes the thread. Needs no lock. */
 void adv_engine_wake(void);

@@ -54,8 +54,8 @@ static inline uint64_t adv_sge_copy(struct ibv_sge *to, const volatile struct ib
 
 /* The grant that allows access to @sge, or NULL. */
 static ADV_INLINE const struct adv_grant *adv_sge_grant(const struct adv_accessor *who,
-						    const struct ibv_sge *sge,
-						    struct adv_key_failure *failure)
+							const struct ibv_sge *sge,
+							struct adv_key_failure *failure)
 {
 	const struct adv_key *key = adv_key_find(sge->lkey);
 	enum adv_fault fault = key ? adv_grant_check(&key->grant, who, sge) : ADV_FAULT_UNKNOWN;
@@ -110,8 +110,8 @@ enum adv_direction {
 };
 
 static ADV_INLINE bool adv_sge_move(const struct adv_accessor *who, const struct ibv_sge *piece,
-				enum adv_direction direction, void *buffer,
-				struct adv_key_failure *failure)
+				    enum adv_direction direction, void *buffer,
+				    struct adv_key_failure *failure)
 {
 	const struct adv_grant *grant = adv_sge_grant(who, piece, failure);
 
@@ -130,8 +130,8 @@ bool adv_sgl_copy_pieces(struct adv_sgl sgl, enum adv_direction direction, uint3
 			 char *buffer, uint32_t size, struct adv_key_failure *failure);
 
 static ADV_INLINE bool adv_sgl_copy(const struct adv_sgl *sgl, enum adv_direction direction,
-				uint32_t offset, void *buffer, uint32_t size,
-				struct adv_key_failure *failure)
+				    uint32_t offset, void *buffer, uint32_t size,
+				    struct adv_key_failure *failure)
 {
 	const struct ibv_sge *first = sgl->sge;
 

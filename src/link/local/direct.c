@@ -72,8 +72,8 @@ static long copy_vectors(const struct adv_peer *peer, bool push, const struct ve
 {
 	uint64_t start = adv_now_ns();
 	long copied = adv_sys_result(syscall(push ? SYS_process_vm_writev : SYS_process_vm_readv,
-				      peer->pid, ours->parts, ours->count, theirs->parts,
-				      theirs->count, 0L));
+					     peer->pid, ours->parts, ours->count, theirs->parts,
+					     theirs->count, 0L));
 
 	if (copied > 0)
 		adv_pace_direct_copied(&peer->ours->pace, start, (uint32_t)copied);

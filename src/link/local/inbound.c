@@ -241,7 +241,8 @@ ADV_NOINLINE ADV_FLATTEN bool adv_inbound_drain(struct adv_inbound *in)
 			break;
 		}
 		if (!(arrival.flags & ADV_RECORD_WHOLE))
-			__builtin_prefetch(&in->peer.ring->records[(in->consumed + 1) % ADV_RING_RECORDS]);
+			__builtin_prefetch(
+				&in->peer.ring->records[(in->consumed + 1) % ADV_RING_RECORDS]);
 		outcome = (arrival.flags & ADV_RECORD_DATAGRAM) ? serve_datagram(in, &arrival)
 								: serve_connected(in, &arrival);
 		if (adv_unlikely(outcome >= PULLING))

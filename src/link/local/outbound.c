@@ -91,8 +91,8 @@ static ADV_COLD void act_on_refusal(struct adv_outbound *out, struct adv_qp *qp,
 	adv_requester_refused(qp, &refusal);
 }
 
-static ADV_NOINLINE ADV_FLATTEN bool take_response(struct adv_outbound *out, const struct adv_shadow *shadow,
-			  struct adv_record *record)
+static ADV_NOINLINE ADV_FLATTEN bool
+take_response(struct adv_outbound *out, const struct adv_shadow *shadow, struct adv_record *record)
 {
 	const struct adv_chunk *chunk = &shadow->chunk;
 

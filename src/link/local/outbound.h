@@ -20,8 +20,8 @@ struct adv_sender {
 
 	uint32_t attempt;
 	enum adv_way way;
-	bool began;	 /* Its first record is out. */
-	bool must_copy;	 /* The next decision is for the ring. */
+	bool began;	/* Its first record is out. */
+	bool must_copy; /* The next decision is for the ring. */
 	bool awaits_direct;
 	uint32_t slot;	 /* Of the responder */
 	uint32_t offset; /* The ring goes on from here. */

@@ -31,7 +31,8 @@ void adv_pace_direct_copied(struct adv_pace *pace, uint64_t start_ns, uint32_t s
 		update(&pace->direct_ns_per_mib, (took - ADV_MIN(call, took / 2)) * ADV_MIB / size);
 }
 
-bool adv_pace_favours_ring(const struct adv_pace *ours, const struct adv_pace *theirs, uint32_t size)
+bool adv_pace_favours_ring(const struct adv_pace *ours, const struct adv_pace *theirs,
+			   uint32_t size)
 {
 	/* The ring is a pipeline, and goes at the pace of its slower end. */
 	uint64_t ring = ADV_MAX(ours->ring_ns_per_mib, theirs->ring_ns_per_mib);

@@ -1,10 +1,10 @@
 /*
  * How fast each way moves bytes between two processes, as measured while they work.
  *
- * No constant can say whether the ring's two copies beat one direct copy. The ring's data crosses from
- * one core's cache to the other's, which is several times slower between sockets or chiplets than
- * within one, and the scheduler may move either process at any time. A direct copy crosses no caches,
- * but the kernel spends longer on each page than the copy takes.
+ * No constant can say whether the ring's two copies beat one direct copy. The ring's data crosses
+ * from one core's cache to the other's, which is several times slower between sockets or chiplets
+ * than within one, and the scheduler may move either process at any time. A direct copy crosses no
+ * caches, but the kernel spends longer on each page than the copy takes.
  */
 #pragma once
 
@@ -28,11 +28,13 @@ static inline uint64_t adv_pace_start(uint32_t *copies, uint32_t size)
 {
 	const uint32_t one_in = 8;
 
-	return adv_unlikely(size >= ADV_PACE_SAMPLE_SIZE) && ++*copies % one_in == 0 ? adv_now_ns() : 0;
+	return adv_unlikely(size >= ADV_PACE_SAMPLE_SIZE) && ++*copies % one_in == 0 ? adv_now_ns()
+										     : 0;
 }
 
 ADV_NOINLINE void adv_pace_ring_copied(struct adv_pace *pace, uint64_t start_ns, uint32_t size);
 void adv_pace_direct_copied(struct adv_pace *pace, uint64_t start_ns, uint32_t size);
 
 /* For a message that both processes are there to work on. */
-bool adv_pace_favours_ring(const struct adv_pace *ours, const struct adv_pace *theirs, uint32_t size);
+bool adv_pace_favours_ring(const struct adv_pace *ours, const struct adv_pace *theirs,
+			   uint32_t size);

@@ -71,8 +71,8 @@ static ADV_NOINLINE ADV_FLATTEN enum adv_step send_chunk(struct adv_turn *turn, 
 	if (!adv_request_has(request, ADV_FETCHES)) {
 		uint64_t start = adv_pace_start(&out->peer.ring_copies, chunk.size);
 
-		if (!adv_requester_gather(qp, wqe, chunk.offset, out->peer.ring->data + chunk.data_at,
-					  chunk.size))
+		if (!adv_requester_gather(qp, wqe, chunk.offset,
+					  out->peer.ring->data + chunk.data_at, chunk.size))
 			return ADV_STEP_HELD;
 		if (start)
 			adv_pace_ring_copied(&out->peer.ours->pace, start, chunk.size);

@@ -92,8 +92,9 @@ enum adv_way adv_way_weigh(struct adv_outbound *out, struct adv_qp *qp,
 		return ADV_WAY_RING;
 
 	/* A large copy wakes the peer to share it. If it comes, later ones may choose the ring. */
-	bool ring_is_served = responder_is_looking(out) ||
-			      (request->length < ADV_WORTH_WAKING && (sender->in_ring || is_stream(out, qp)));
+	bool ring_is_served =
+		responder_is_looking(out) ||
+		(request->length < ADV_WORTH_WAKING && (sender->in_ring || is_stream(out, qp)));
 
 	if (ring_is_served && ring_is_faster(out, sender, request->length))
 		return ADV_WAY_RING;
