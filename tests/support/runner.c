@@ -59,6 +59,17 @@ static sigset_t child_signal(void)
 	return set;
 }
 
+/* ThreadSanitizer would sleep for a second at the exit of every end. */
+static void hasten_exit(void)
+{
+	const char *given = getenv("TSAN_OPTIONS");
+	char *options;
+
+	expect(asprintf(&options, "atexit_sleep_ms=0 %s", given ? given : "") > 0);
+	setenv("TSAN_OPTIONS", options, 1);
+	free(options);
+}
+
 static _Noreturn void exec_end(const struct run *run, unsigned end)
 {
 	char *hook = getenv("ADVERB_TEST_HOOK");
@@ -85,6 +96,7 @@ static _Noreturn void exec_end(const struct run *run, unsigned end)
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	setenv("CMOCKA_TEST_ABORT", "1", 1);
 	unsetenv("ADVERB_LOG");
+	hasten_exit();
 	execvp(command[0], command);
 	perror(command[0]);
 	_exit(127);
