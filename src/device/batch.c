@@ -6,6 +6,7 @@
 #include "device/batch.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "device/qp.h"
 #include "explain/explain.h"
@@ -268,6 +269,39 @@ static void send_inv(struct ibv_qp_ex *ex, uint32_t rkey)
 	begin(ex, IBV_WR_SEND_WITH_INV)->invalidate_rkey = rkey;
 }
 
+/* No QP can be created for these, so the batch fails. */
+static void refuse_request(struct ibv_qp_ex *ex, const char *verb)
+{
+	struct adv_batch *batch = batch_of(ex);
+
+	finish_request(ex);
+	batch->error = adv_refuse(EOPNOTSUPP, ADV_WHY_UNSUPPORTED,
+				  "the device does not support %s.", verb);
+}
+
+static void send_tso(struct ibv_qp_ex *ex, void *header, uint16_t header_size, uint16_t mss)
+{
+	(void)header;
+	(void)header_size;
+	(void)mss;
+	refuse_request(ex, "ibv_wr_send_tso");
+}
+
+static void newer_request(struct ibv_qp_ex *ex)
+{
+	refuse_request(ex, "ibv_wr_flush, or any later ibv_wr_* request");
+}
+
+/* Callers do not check that an ibv_qp_ex is as long as their own header says. */
+static void fill_newer_functions(struct adv_qp *qp)
+{
+	void (*function)(struct ibv_qp_ex *) = newer_request;
+	char *end = (char *)qp->ex_growth + sizeof(qp->ex_growth);
+
+	for (char *at = (char *)(&qp->ex.wr_atomic_write + 1); at < end; at += sizeof(function))
+		memcpy(at, &function, sizeof(function));
+}
+
 static void fill_functions(struct ibv_qp_ex *ex)
 {
 	ex->wr_start = start;
@@ -284,6 +318,7 @@ static void fill_functions(struct ibv_qp_ex *ex)
 	ex->wr_send = send_plain;
 	ex->wr_send_imm = send_imm;
 	ex->wr_send_inv = send_inv;
+	ex->wr_send_tso = send_tso;
 	ex->wr_set_ud_addr = set_ud_addr;
 	ex->wr_set_xrc_srqn = set_xrc_srqn;
 	ex->wr_set_inline_data = set_inline_data;
@@ -320,6 +355,7 @@ int adv_batch_create(struct adv_qp *qp, uint64_t flags)
 	batch->inline_data = (char *)batch->sge + sge_size;
 	qp->batch = batch;
 	fill_functions(&qp->ex);
+	fill_newer_functions(qp);
 	return 0;
 }
 

@@ -16,6 +16,7 @@
 	(IBV_ACCESS_LOCAL_WRITE | ADV_REMOTE_ACCESS | IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | \
 	 IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB)
 /* Far from the lkey, so that an off-by-one key is not mistaken for the other. */
+#define FLUSH_ACCESS (3U << 8) /* IBV_ACCESS_FLUSH_*, which are newer than Debian's headers */
 #define RKEY_FLIP 0x80000080U
 
 struct survey {
@@ -91,6 +92,9 @@ static int check_spec(const struct adv_mr_spec *spec, enum adv_memory_kind *kind
 	unsigned access = spec->access & ~IBV_ACCESS_OPTIONAL_RANGE;
 	unsigned writers = access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC);
 
+	if (access & FLUSH_ACCESS)
+		return adv_refuse(EOPNOTSUPP, ADV_WHY_UNSUPPORTED,
+				  "the device has no FLUSH. Leave out IBV_ACCESS_FLUSH_*.");
 	if (access & ~KNOWN_ACCESS)
 		return adv_refuse(EINVAL, ADV_WHY_BAD_ARGUMENT,
 				  "a region's access flags have the unknown bits %#x.",

@@ -93,6 +93,15 @@ static const char *describe_fault(enum adv_fault fault)
 	}
 }
 
+/* UCX 1.22 fences by a READ with a key that only its mlx5 driver sets; this is the unset value. */
+static bool is_ucx_fence(const struct adv_key_failure *failure)
+{
+	const struct ibv_sge *sge = &failure->sge;
+
+	return failure->access == IBV_ACCESS_REMOTE_READ && sge->lkey == 0xff && !sge->addr &&
+	       sge->length == 8;
+}
+
 const char *adv_key_failure_text(const struct adv_key_failure *failure,
 				 char text[ADV_KEY_FAILURE_TEXT_SIZE])
 {
@@ -106,7 +115,11 @@ const char *adv_key_failure_text(const struct adv_key_failure *failure,
 	used += (size_t)snprintf(text + used, size - used, "%ckey %#x: ",
 				 (failure->access & ADV_REMOTE_ACCESS) || !sge->length ? 'r' : 'l',
 				 sge->lkey);
-	if (failure->fault == ADV_FAULT_BOUNDS)
+	if (is_ucx_fence(failure))
+		snprintf(text + used, size - used,
+			 "there is no such key. This is UCX's strong fence, which works only on "
+			 "mlx5. Set UCX_FENCE_MODE=weak.");
+	else if (failure->fault == ADV_FAULT_BOUNDS)
 		describe_bounds(failure, text + used, size - used);
 	else if (failure->fault == ADV_FAULT_RIGHTS)
 		snprintf(text + used, size - used, "the key lacks IBV_ACCESS_%s. Add that flag.",

@@ -67,6 +67,25 @@ static uint64_t read_wallclock(struct ibv_cq_ex *ex)
 	return adv_clock_ns(CLOCK_REALTIME) - age;
 }
 
+/* No CQ can be created with the fields below, and their readers have no way to fail. */
+static uint16_t read_cvlan(struct ibv_cq_ex *ex)
+{
+	(void)ex;
+	return 0;
+}
+
+static uint32_t read_flow_tag(struct ibv_cq_ex *ex)
+{
+	(void)ex;
+	return 0;
+}
+
+static void read_tm_info(struct ibv_cq_ex *ex, struct ibv_wc_tm_info *info)
+{
+	(void)ex;
+	*info = (struct ibv_wc_tm_info){ 0 };
+}
+
 void adv_ops_fill_cq(struct ibv_cq_ex *cq)
 {
 	cq->start_poll = start_poll;
@@ -84,4 +103,7 @@ void adv_ops_fill_cq(struct ibv_cq_ex *cq)
 	cq->read_dlid_path_bits = read_dlid_path_bits;
 	cq->read_completion_ts = read_timestamp;
 	cq->read_completion_wallclock_ns = read_wallclock;
+	cq->read_cvlan = read_cvlan;
+	cq->read_flow_tag = read_flow_tag;
+	cq->read_tm_info = read_tm_info;
 }

@@ -15,6 +15,7 @@ struct mr_init_attr {
 enum {
 	MR_HAS_IOVA = 1 << 0,
 	MR_HAS_ADDRESS = 1 << 1,
+	MR_HAS_BUFFER = 1 << 5, /* From ibv_alloc_buf(), which gives plain memory on this device */
 };
 
 ADV_EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
@@ -60,7 +61,7 @@ ADV_EXPORT struct ibv_mr *adv_reg_mr_ex(struct ibv_pd *pd,
 
 struct ibv_mr *adv_reg_mr_ex(struct ibv_pd *pd, const struct mr_init_attr *attr)
 {
-	if ((attr->comp_mask & ~(uint64_t)MR_HAS_IOVA) != MR_HAS_ADDRESS)
+	if ((attr->comp_mask & ~(uint64_t)(MR_HAS_IOVA | MR_HAS_BUFFER)) != MR_HAS_ADDRESS)
 		return ADV_OR_NULL(adv_unsupported("ibv_reg_mr_ex with anything but an address"),
 				   NULL);
 	return reg_mr(pd, attr->address, attr->length,

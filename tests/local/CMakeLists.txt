@@ -2,7 +2,7 @@
 add_library(adverb-test-process STATIC process.c)
 target_link_libraries(adverb-test-process PUBLIC adverb-test-support)
 
-adverb_suite(local direct forking leaving remapping revocation rings scale
+adverb_suite(local direct forking leaving newer_clients remapping revocation rings scale
 	LIBRARIES adverb-test-process)
 
 # Not through adverb_test(), which gives up the privilege that this one needs to change its uid.

@@ -1,0 +1,110 @@
+/* What programs built on the newest rdma-core do, spelled out so that older headers will serve. */
+#include <dlfcn.h>
+#include <string.h>
+
+#include "support/work.h"
+
+#define ACCESS_FLUSH_PERSISTENT (1U << 9)
+
+enum {
+	MR_ADDRESS = 1 << 1,
+	MR_FD = 1 << 2,
+	MR_BUFFER = 1 << 5,
+};
+
+struct mr_init_attr {
+	size_t length;
+	int access;
+	uint64_t comp_mask;
+	uint64_t iova;
+	void *address;
+	int fd;
+	uint64_t fd_offset;
+	void *dma_handle;
+	void *buffer;
+};
+
+static struct ibv_mr *register_ex(void *address, size_t length, uint64_t mask)
+{
+	struct ibv_mr *(*verb)(struct ibv_pd *, struct mr_init_attr *) =
+		dlsym(RTLD_DEFAULT, "ibv_reg_mr_ex");
+	struct mr_init_attr attr = {
+		.length = length, .access = ALL_RIGHTS, .comp_mask = mask, .address = address
+	};
+
+	expect(verb);
+	return verb(default_pd(), &attr);
+}
+
+/* The second mask is that of ibv_reg_buf_mr(), which ibv_rc_pingpong uses. */
+TEST(reg_mr_ex_takes_an_address_or_an_allocated_buffer)
+{
+	const uint64_t masks[] = { MR_ADDRESS, MR_ADDRESS | MR_BUFFER };
+	struct ibv_qp *qp = connected_qp();
+
+	for (unsigned i = 0; i < COUNT(masks); i++) {
+		void *bytes = allocate(1, KIB);
+		struct ibv_mr *mr = own(register_ex(bytes, KIB, masks[i]));
+		struct ibv_sge sge = { (uintptr_t)bytes, KIB, mr->lkey };
+
+		if (is_requester()) {
+			fill(bytes, KIB, i);
+			perform(qp, .opcode = SEND, .local = sge);
+		} else {
+			post_receive(qp, 0, sge);
+			expect_receive(qp, .length = KIB);
+			expect_pattern(bytes, KIB, i);
+		}
+	}
+}
+
+SOLO_TEST(registrations_that_the_device_lacks_are_unsupported)
+{
+	void *bytes = allocate(1, KIB);
+
+	expect_null(register_ex(NULL, KIB, MR_FD), EOPNOTSUPP);
+	expect_null(ibv_reg_mr_iova2(default_pd(), bytes, KIB, 0, ACCESS_FLUSH_PERSISTENT),
+		    EOPNOTSUPP);
+	expect_explanation("unsupported");
+}
+
+TEST(requests_that_the_device_lacks_fail_their_batch)
+{
+	struct ibv_qp *qp = connected_qp(.extended = true);
+	struct ibv_qp_ex *ex = ibv_qp_to_qp_ex(qp);
+	void (*flush)(struct ibv_qp_ex *, uint32_t, uint64_t, size_t, uint8_t, uint8_t);
+
+	memcpy(&flush, (char *)ex + offsetof(struct ibv_qp_ex, wr_atomic_write) + sizeof(flush),
+	       sizeof(flush));
+	ibv_wr_start(ex);
+	flush(ex, 0, 0, 8, 1, 0);
+	expect_error(ibv_wr_complete(ex), EOPNOTSUPP);
+	ibv_wr_start(ex);
+	ibv_wr_send(ex);
+	ibv_wr_send_tso(ex, NULL, 0, 0);
+	expect_error(ibv_wr_complete(ex), EOPNOTSUPP);
+	expect_working(qp);
+	expect_explanation("unsupported");
+}
+
+SOLO_TEST(completion_fields_that_the_device_lacks_read_as_zero)
+{
+	struct ibv_cq_init_attr_ex attr = { .cqe = 1 };
+	struct ibv_cq_ex *cq = own(ibv_create_cq_ex(context(), &attr));
+	struct ibv_wc_tm_info info = { .tag = 1 };
+
+	ibv_wc_read_tm_info(cq, &info);
+	assert_int_equal(info.tag, 0);
+	assert_int_equal(ibv_wc_read_cvlan(cq), 0);
+	assert_int_equal(ibv_wc_read_flow_tag(cq), 0);
+}
+
+TEST(strong_fence_of_ucx_is_refused_with_its_remedy)
+{
+	struct buffer buffer = make_buffer(8);
+
+	attempt(.opcode = READ, .local = whole(buffer), .remote = { .rkey = 0xff },
+		.status = IBV_WC_REM_ACCESS_ERR);
+	expect_explanation("rkey");
+	await(has_printed("UCX_FENCE_MODE=weak"));
+}
