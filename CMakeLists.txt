@@ -18,9 +18,11 @@ add_library(adverb-device SHARED ${device_sources})
 set_target_properties(adverb-device PROPERTIES
 	LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
 	LINK_DEPENDS ${exports})
+# Merging neighbouring fields into vectors makes loads wait for the stores before them to drain.
 # _FORTIFY_SOURCE would define inline some of the libc functions that the library hooks.
 target_compile_options(adverb-device PRIVATE
-	-fvisibility=hidden -ftls-model=initial-exec -fno-plt -U_FORTIFY_SOURCE ${ADVERB_LTO})
+	-fvisibility=hidden -ftls-model=initial-exec -fno-plt -U_FORTIFY_SOURCE ${ADVERB_LTO}
+	-fno-tree-slp-vectorize)
 target_link_options(adverb-device PRIVATE
 	${ADVERB_LTO} LINKER:-z,now LINKER:-z,relro LINKER:-z,nodelete LINKER:-z,defs
 	LINKER:--as-needed LINKER:--version-script=${exports})

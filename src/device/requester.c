@@ -208,21 +208,37 @@ void adv_requester_sent(struct adv_qp *qp, bool takes_psn)
 		qp->attr.sq_psn = (request->psn + packets) & ADV_PSN_MASK;
 }
 
-bool adv_requester_gather(struct adv_qp *qp, const struct adv_send_wqe *wqe, uint32_t offset,
-			  void *buffer, uint32_t size)
+static ADV_NOINLINE bool gather_list(struct adv_qp *qp, const struct adv_send_wqe *wqe,
+				     uint32_t offset, void *buffer, uint32_t size)
 {
-	struct adv_sgl sgl = { wqe->sge, wqe->num_sge, { qp->pd, qp->number, 0 } };
+	struct adv_sgl sgl = adv_requester_sgl(qp, wqe);
 	struct adv_key_failure failure;
 
-	if (wqe->is_inline) {
-		adv_copy(buffer, (const char *)wqe->sge + offset, size);
-		return true;
-	}
-	if (adv_likely(adv_sgl_copy(&sgl, ADV_GATHER, offset, buffer, size, &failure)))
+	if (adv_sgl_copy(&sgl, ADV_GATHER, offset, buffer, size, &failure))
 		return true;
 	if (adv_requester_is_quiet(qp))
 		fail_key(qp, &failure);
 	return false;
+}
+
+bool adv_requester_gather(struct adv_qp *qp, const struct adv_send_wqe *wqe, uint32_t offset,
+			  void *buffer, uint32_t size)
+{
+	const char *source = (const char *)wqe->sge;
+
+	if (!wqe->is_inline) {
+		const struct adv_grant *grant =
+			wqe->num_sge == 1
+				? adv_sge_plain_grant(
+					  &(struct adv_accessor){ qp->pd, qp->number, 0 }, wqe->sge)
+				: NULL;
+
+		if (adv_unlikely(!grant))
+			return gather_list(qp, wqe, offset, buffer, size);
+		source = adv_pointer(adv_grant_address(grant, wqe->sge[0].addr));
+	}
+	adv_copy(buffer, source + offset, size);
+	return true;
 }
 
 bool adv_requester_scatter(struct adv_qp *qp, uint32_t offset, void *buffer, uint32_t size)

@@ -323,11 +323,68 @@ bool adv_responder_atomic(struct adv_qp *qp, const struct adv_request *request,
 	return true;
 }
 
+static void advance_psn(struct adv_qp *qp, const struct adv_request *request)
+{
+	qp->attr.rq_psn =
+		(request->psn + adv_request_packets(request, qp->attr.path_mtu)) & ADV_PSN_MASK;
+}
+
+static ADV_INLINE bool place_whole(uint32_t pd, const struct adv_qp *qp, uint32_t access,
+				   struct ibv_sge place, void *payload)
+{
+	const struct adv_grant *grant =
+		adv_sge_plain_grant(&(struct adv_accessor){ pd, qp->number, access }, &place);
+
+	return grant &&
+	       adv_memory_write(ADV_MEMORY_PLAIN, adv_pointer(adv_grant_address(grant, place.addr)),
+				payload, place.length);
+}
+
+bool adv_responder_try_whole(struct adv_qp *qp, struct adv_origin origin,
+			     const struct adv_request *request, void *payload)
+{
+	struct adv_gate gate = adv_gate_of(qp);
+	struct adv_refusal refusal;
+
+	if (adv_unlikely(origin.type != IBV_QPT_RC || !qp->established || qp->incoming.active ||
+			 qp->incoming.holds_recv ||
+			 !adv_gate_admits(&gate, origin, request, &refusal)))
+		return false;
+	if (request->opcode == IBV_WR_RDMA_WRITE) {
+		struct ibv_sge target = { request->remote_addr, request->length, request->rkey };
+
+		if (adv_unlikely(
+			    !place_whole(qp->pd, qp, IBV_ACCESS_REMOTE_WRITE, target, payload)))
+			return false;
+		advance_psn(qp, request);
+		return true;
+	}
+
+	struct adv_recv_queue *queue = qp->srq ? &qp->srq->queue : &qp->rq;
+	const struct adv_recv_wqe *wqe = adv_recv_queue_at(queue, queue->head);
+
+	if (adv_unlikely(
+		    (request->opcode != IBV_WR_SEND && request->opcode != IBV_WR_SEND_WITH_IMM) ||
+		    !adv_recv_queue_count(queue) || !wqe->num_sge ||
+		    request->length > wqe->sge[0].length ||
+		    !place_whole(
+			    queue->pd, qp, IBV_ACCESS_LOCAL_WRITE,
+			    (struct ibv_sge){ wqe->sge[0].addr, request->length, wqe->sge[0].lkey },
+			    payload)))
+		return false;
+	queue->head++;
+	qp->incoming.wr_id = wqe->wr_id;
+	advance_psn(qp, request);
+	complete_recv(qp, received(request, origin.qpn), request->solicited);
+	if (qp->srq)
+		adv_srq_check_limit(qp->srq);
+	return true;
+}
+
 void adv_responder_finish(struct adv_qp *qp, const struct adv_request *request)
 {
 	qp->incoming.active = false;
-	qp->attr.rq_psn =
-		(request->psn + adv_request_packets(request, qp->attr.path_mtu)) & ADV_PSN_MASK;
+	advance_psn(qp, request);
 	if (!adv_request_has(request, ADV_TAKES_RECV))
 		return;
 	/* The window may have gone since the message began, which serves as well. */

@@ -15,16 +15,26 @@ ADV_NOINLINE bool adv_sgl_check(struct adv_sgl sgl, uint32_t size, struct adv_ke
 	return true;
 }
 
-ADV_NOINLINE bool adv_sgl_copy_pieces(struct adv_sgl sgl, enum adv_direction direction,
-				      uint32_t offset, char *buffer, uint32_t size,
-				      struct adv_key_failure *failure)
+ADV_NOINLINE ADV_FLATTEN bool adv_sgl_copy(const struct adv_sgl *sgl, enum adv_direction direction,
+					   uint32_t offset, void *buffer, uint32_t size,
+					   struct adv_key_failure *failure)
 {
-	struct adv_sgl_cursor cursor = adv_sgl_range(&sgl, offset, size);
+	struct adv_sgl_cursor cursor = adv_sgl_range(sgl, offset, size);
 	struct ibv_sge piece;
 
-	for (; adv_sgl_next(&cursor, &piece); buffer += piece.length) {
-		if (!adv_sge_move(&sgl.who, &piece, direction, buffer, failure))
+	for (char *at = buffer; adv_sgl_next(&cursor, &piece); at += piece.length) {
+		const struct adv_grant *grant = adv_sge_grant(&sgl->who, &piece, failure);
+
+		if (!grant)
 			return false;
+
+		void *memory = adv_pointer(adv_grant_address(grant, piece.addr));
+		bool copied = direction == ADV_GATHER
+				      ? adv_memory_read(grant->kind, at, memory, piece.length)
+				      : adv_memory_write(grant->kind, memory, at, piece.length);
+
+		if (!copied)
+			return adv_key_failed(failure, ADV_FAULT_MEMORY, sgl->who, piece);
 	}
 	return true;
 }

@@ -69,6 +69,18 @@ static ADV_INLINE const struct adv_grant *adv_sge_grant(const struct adv_accesso
 	return NULL;
 }
 
+/* The same, but only where nothing can go wrong with a copy, and with no account of a failure. */
+static ADV_INLINE const struct adv_grant *adv_sge_plain_grant(const struct adv_accessor *who,
+							      const struct ibv_sge *sge)
+{
+	const struct adv_key *key = adv_key_find(sge->lkey);
+
+	return adv_likely(key && key->grant.kind == ADV_MEMORY_PLAIN && !key->grant.owner_only &&
+			  adv_grant_check(&key->grant, who, sge) == ADV_FAULT_NONE)
+		       ? &key->grant
+		       : NULL;
+}
+
 /* Walks the non-empty pieces of a byte range of a list. */
 struct adv_sgl_cursor {
 	const struct ibv_sge *sge, *end;
@@ -109,34 +121,5 @@ enum adv_direction {
 	ADV_SCATTER, /* From a buffer to the list's memory */
 };
 
-static ADV_INLINE bool adv_sge_move(const struct adv_accessor *who, const struct ibv_sge *piece,
-				    enum adv_direction direction, void *buffer,
-				    struct adv_key_failure *failure)
-{
-	const struct adv_grant *grant = adv_sge_grant(who, piece, failure);
-
-	if (!grant)
-		return false;
-
-	void *memory = adv_pointer(adv_grant_address(grant, piece->addr));
-	bool copied = direction == ADV_GATHER
-			      ? adv_memory_read(grant->kind, buffer, memory, piece->length)
-			      : adv_memory_write(grant->kind, memory, buffer, piece->length);
-
-	return adv_likely(copied) || adv_key_failed(failure, ADV_FAULT_MEMORY, *who, *piece);
-}
-
-bool adv_sgl_copy_pieces(struct adv_sgl sgl, enum adv_direction direction, uint32_t offset,
-			 char *buffer, uint32_t size, struct adv_key_failure *failure);
-
-static ADV_INLINE bool adv_sgl_copy(const struct adv_sgl *sgl, enum adv_direction direction,
-				    uint32_t offset, void *buffer, uint32_t size,
-				    struct adv_key_failure *failure)
-{
-	const struct ibv_sge *first = sgl->sge;
-
-	if (adv_unlikely(!size || !sgl->count || (uint64_t)offset + size > first->length))
-		return adv_sgl_copy_pieces(*sgl, direction, offset, buffer, size, failure);
-	return adv_sge_move(&sgl->who, &(struct ibv_sge){ first->addr + offset, size, first->lkey },
-			    direction, buffer, failure);
-}
+bool adv_sgl_copy(const struct adv_sgl *sgl, enum adv_direction direction, uint32_t offset,
+		  void *buffer, uint32_t size, struct adv_key_failure *failure);

@@ -22,14 +22,14 @@ ADV_NOINLINE bool adv_fragile_write(void *to, const void *from, size_t size);
 /* Makes the aligned word at @address present and writable, so that an atomic may follow. */
 bool adv_fragile_touch(void *address);
 
-static inline void adv_store_once(char *to, const char *from, size_t offset, size_t size)
+static ADV_INLINE void adv_store_once(char *to, const char *from, size_t offset, size_t size)
 {
 	memcpy(to + offset, from + offset, size);
 	atomic_signal_fence(memory_order_seq_cst);
 }
 
 /* Up to a word, in ascending stores that do not overlap: memcpy would store some bytes twice. */
-static inline void adv_copy_tail(char *to, const char *from, size_t size)
+static ADV_INLINE void adv_copy_tail(char *to, const char *from, size_t size)
 {
 	if (size == sizeof(uint64_t)) {
 		adv_store_once(to, from, 0, sizeof(uint64_t));
@@ -44,7 +44,7 @@ static inline void adv_copy_tail(char *to, const char *from, size_t size)
 }
 
 /* A call to memcpy costs more than the shortest copies do. */
-static inline void adv_copy(void *to, const void *from, size_t size)
+static ADV_INLINE void adv_copy(void *to, const void *from, size_t size)
 {
 	if (size <= ADV_TAIL_SIZE)
 		adv_copy_tail(to, from, size);
@@ -52,8 +52,8 @@ static inline void adv_copy(void *to, const void *from, size_t size)
 		memcpy(to, from, size);
 }
 
-static inline bool adv_memory_read(enum adv_memory_kind kind, void *to, const void *from,
-				   size_t size)
+static ADV_INLINE bool adv_memory_read(enum adv_memory_kind kind, void *to, const void *from,
+				       size_t size)
 {
 	if (adv_unlikely(kind == ADV_MEMORY_FRAGILE))
 		return adv_fragile_read(to, from, size);
@@ -61,8 +61,8 @@ static inline bool adv_memory_read(enum adv_memory_kind kind, void *to, const vo
 	return true;
 }
 
-static inline bool adv_memory_write(enum adv_memory_kind kind, void *to, const void *from,
-				    size_t size)
+static ADV_INLINE bool adv_memory_write(enum adv_memory_kind kind, void *to, const void *from,
+					size_t size)
 {
 	size_t body = size - ADV_MIN(size, ADV_TAIL_SIZE);
 

@@ -201,7 +201,7 @@ static enum outcome serve_connected(struct adv_inbound *in, struct arrival *arri
 	return SERVED;
 }
 
-static void consume(struct adv_inbound *in, const struct arrival *arrival, enum outcome outcome)
+static void conclude(struct adv_inbound *in, const struct arrival *arrival, enum outcome outcome)
 {
 	/* An unreliable requester never hears of its message again. */
 	if (adv_unlikely(outcome == REFUSED) && arrival->origin.type != IBV_QPT_UC) {
@@ -214,7 +214,6 @@ static void consume(struct adv_inbound *in, const struct arrival *arrival, enum 
 		adv_share_abandon(&in->peer, &in->share);
 		in->pulling = false;
 	}
-	in->consumed++;
 }
 
 /* The lock is still held, so this comes before the application can poll any of the receives. */
@@ -224,37 +223,85 @@ static void acknowledge(struct adv_inbound *in)
 	adv_peer_ring(&in->peer);
 }
 
+/* Any record. Adds to *@bytes what it has cost. */
+static ADV_NOINLINE ADV_FLATTEN enum outcome serve(struct adv_inbound *in,
+						   struct adv_record *record, uint32_t *bytes)
+{
+	struct arrival arrival;
+
+	if (!read_record(in, record, &arrival)) {
+		adv_peer_distrust(&in->peer, "a malformed request");
+		return WAITING;
+	}
+
+	enum outcome outcome = (arrival.flags & ADV_RECORD_DATAGRAM)
+				       ? serve_datagram(in, &arrival)
+				       : serve_connected(in, &arrival);
+
+	if (outcome >= PULLING)
+		return outcome;
+	conclude(in, &arrival, outcome);
+	*bytes += (arrival.flags & ADV_RECORD_OFFER) ? DRAIN_BYTES : arrival.size;
+	return outcome;
+}
+
+/* The commonest record, a short message in one piece. Returns false to leave it to serve(). */
+static bool serve_at_once(const struct adv_inbound *in, struct adv_record *record)
+{
+	const volatile struct adv_record *shared = record;
+	uint8_t flags = shared->flags;
+	struct adv_qp *qp = adv_qp_find(shared->qpn);
+	char *payload = record->payload;
+	struct adv_request request;
+
+	adv_request_copy(&request, &shared->request);
+	if (flags == (ADV_RECORD_FIRST | ADV_RECORD_LAST)) {
+		uint32_t data_at = shared->chunk.data_at;
+
+		if (shared->chunk.offset || request.length >= EARLY_ACKNOWLEDGEMENT ||
+		    data_at > ADV_RING_DATA - request.length)
+			return false;
+		payload = in->peer.ring->data + data_at;
+	} else if (flags != (ADV_RECORD_FIRST | ADV_RECORD_LAST | ADV_RECORD_WHOLE) ||
+		   request.length > ADV_RECORD_INLINE) {
+		return false;
+	}
+	if (adv_unlikely(!qp || !adv_responder_try_whole(
+					qp, adv_origin_unpack(shared->origin, in->peer.slot),
+					&request, payload)))
+		return false;
+	adv_directory_list_psn(qp);
+	return true;
+}
+
 ADV_NOINLINE ADV_FLATTEN bool adv_inbound_drain(struct adv_inbound *in)
 {
 	uint32_t start = in->consumed;
-	uint32_t acknowledged = start;
 	uint32_t bytes = 0;
-	enum outcome outcome = WAITING;
+	uint32_t acknowledged_bytes = 0;
+	enum outcome outcome = SERVED;
 	struct adv_record *record;
 
-	while (in->consumed - start < DRAIN_RECORDS && bytes < DRAIN_BYTES &&
-	       (record = adv_inbound_next(in))) {
-		struct arrival arrival;
-
-		if (adv_unlikely(!read_record(in, record, &arrival))) {
-			adv_peer_distrust(&in->peer, "a malformed request");
-			break;
-		}
-		if (!(arrival.flags & ADV_RECORD_WHOLE))
+	while (in->consumed - start < DRAIN_RECORDS && (record = adv_inbound_next(in))) {
+		if (!(record->flags & ADV_RECORD_WHOLE))
 			__builtin_prefetch(
 				&in->peer.ring->records[(in->consumed + 1) % ADV_RING_RECORDS]);
-		outcome = (arrival.flags & ADV_RECORD_DATAGRAM) ? serve_datagram(in, &arrival)
-								: serve_connected(in, &arrival);
-		if (adv_unlikely(outcome >= PULLING))
+		if (adv_likely(serve_at_once(in, record))) {
+			in->consumed++;
+			continue;
+		}
+		outcome = serve(in, record, &bytes);
+		if (outcome >= PULLING)
 			break;
-		consume(in, &arrival, outcome);
-		bytes += (arrival.flags & ADV_RECORD_OFFER) ? DRAIN_BYTES : arrival.size;
-		if (arrival.size >= EARLY_ACKNOWLEDGEMENT) {
+		in->consumed++;
+		if (bytes >= DRAIN_BYTES)
+			break;
+		if (bytes - acknowledged_bytes >= EARLY_ACKNOWLEDGEMENT) {
 			acknowledge(in);
-			acknowledged = in->consumed;
+			acknowledged_bytes = bytes;
 		}
 	}
-	if (acknowledged != in->consumed)
+	if (in->consumed != start)
 		acknowledge(in);
 	return in->consumed != start || outcome == PULLING;
 }

@@ -61,8 +61,11 @@ void adv_outbound_publish(struct adv_outbound *out, struct adv_qp *qp,
 	/* Pairs with the acquire in the responder's next_record(). */
 	atomic_store_explicit(&record->lap, adv_lap_of(out->filled), memory_order_release);
 	out->filled++;
-	__builtin_prefetch(
-		&out->peer.ring->records[(out->filled + PREFETCH_AHEAD) % ADV_RING_RECORDS], 1);
+	/* Only in a stream: a responder that has caught up would have to fetch the line back. */
+	if (out->filled - out->retired > PREFETCH_AHEAD)
+		__builtin_prefetch(
+			&out->peer.ring->records[(out->filled + PREFETCH_AHEAD) % ADV_RING_RECORDS],
+			1);
 
 	shadow->qp = tracked ? qp : NULL;
 	shadow->attempt = qp->sq.attempt;

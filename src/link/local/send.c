@@ -33,11 +33,10 @@ static enum adv_step sent(struct adv_qp *qp, bool takes_psn)
 	return ADV_STEP_MOVED;
 }
 
-static enum adv_step send_whole(struct adv_turn *turn, struct adv_qp *qp,
-				const struct adv_send_wqe *wqe)
+static ADV_INLINE enum adv_step put_whole(struct adv_outbound *out, struct adv_qp *qp,
+					  const struct adv_send_wqe *wqe)
 {
 	const struct adv_request *request = &wqe->request;
-	struct adv_outbound *out = turn->out;
 	struct adv_record *record = adv_outbound_record(out);
 
 	if (adv_unlikely(out->filled - out->retired == ADV_RING_RECORDS))
@@ -50,8 +49,16 @@ static enum adv_step send_whole(struct adv_turn *turn, struct adv_qp *qp,
 			     ADV_RECORD_FIRST | ADV_RECORD_LAST | ADV_RECORD_WHOLE,
 			     (struct adv_chunk){ 0 });
 	adv_peer_ring(&out->peer);
+	return ADV_STEP_MOVED;
+}
+
+static enum adv_step send_whole(struct adv_turn *turn, struct adv_qp *qp,
+				const struct adv_send_wqe *wqe)
+{
+	enum adv_step step = put_whole(turn->out, qp, wqe);
+
 	turn->budget -= RECORD_COST;
-	return sent(qp, !is_detour(qp, adv_sender_of(qp)));
+	return step == ADV_STEP_MOVED ? sent(qp, !is_detour(qp, adv_sender_of(qp))) : step;
 }
 
 static ADV_NOINLINE ADV_FLATTEN enum adv_step send_chunk(struct adv_turn *turn, struct adv_qp *qp,
@@ -192,7 +199,9 @@ static enum adv_step step_connected(struct adv_turn *turn, struct adv_qp *qp,
 	if (adv_unlikely(!turn->out || turn->out->peer.broken))
 		return unreachable(qp, turn->out ? ADV_PEER_EXITED : why);
 	if (sender->way == ADV_WAY_UNDECIDED)
-		sender->way = adv_way_choose(turn->out, qp, &wqe->request);
+		sender->way = adv_way_is_surely_ring(qp, &wqe->request)
+				      ? ADV_WAY_RING
+				      : adv_way_weigh(turn->out, qp, &wqe->request);
 	switch (sender->way) {
 	case ADV_WAY_RING:
 		return wqe->request.length <= ADV_RECORD_INLINE ? send_whole(turn, qp, wqe)
@@ -207,7 +216,7 @@ static enum adv_step step_connected(struct adv_turn *turn, struct adv_qp *qp,
 }
 
 /* Leaves the QP at the back of a connection's queue if it has more to send, and else in none. */
-static enum adv_step take_turn(struct adv_qp *qp, bool *moved)
+static ADV_NOINLINE ADV_FLATTEN enum adv_step take_turn(struct adv_qp *qp, bool *moved)
 {
 	struct adv_sender *sender = adv_sender_of(qp);
 	struct adv_turn turn = { .budget = TURN_BUDGET };
@@ -235,18 +244,39 @@ static enum adv_step take_turn(struct adv_qp *qp, bool *moved)
 	return ADV_STEP_HELD;
 }
 
+/* The commonest case needs none of a turn's state: a tiny request on an RC QP, bound for the ring.
+ */
+static bool send_at_once(struct adv_qp *qp)
+{
+	struct adv_peer *peer = adv_peer_in_slot[adv_slot_of(qp->attr.dest_qp_num)];
+	const struct adv_request *request = &adv_send_queue_at(&qp->sq, qp->sq.next)->request;
+
+	if (adv_unlikely(qp->type != IBV_QPT_RC || request->length > ADV_RECORD_INLINE ||
+			 adv_request_has(request, ADV_IS_LOCAL) || !peer || peer->broken ||
+			 adv_sender_of(qp)->way != ADV_WAY_UNDECIDED ||
+			 !adv_way_is_surely_ring(qp, request)))
+		return false;
+
+	const struct adv_send_wqe *wqe = adv_requester_next(qp);
+
+	if (adv_unlikely(!wqe || put_whole(adv_outbound_of(peer), qp, wqe) != ADV_STEP_MOVED))
+		return false;
+	adv_requester_sent(qp, true);
+	return true;
+}
+
 ADV_FLATTEN void adv_send(struct adv_qp *qp)
 {
 	bool moved = false;
 
 	/* A QP that is queued keeps its place. */
-	if (adv_likely(!adv_sender_of(qp)->queued_on))
-		take_turn(qp, &moved);
-	else
+	if (adv_unlikely(adv_sender_of(qp)->queued_on))
 		adv_progress_request();
+	else if (adv_unlikely(!send_at_once(qp) || adv_requester_has_unsent(qp)))
+		take_turn(qp, &moved);
 }
 
-ADV_NOINLINE ADV_FLATTEN bool adv_send_queued(struct adv_outbound *out)
+ADV_NOINLINE bool adv_send_queued(struct adv_outbound *out)
 {
 	bool moved = false;
 
