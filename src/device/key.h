@@ -22,9 +22,9 @@ struct adv_grant {
 	uint32_t lkey, rkey; /* 0 where there is none */
 	uint32_t pd;
 	uint32_t access;
-	uint32_t qpn;	 /* The only QP that may use a type 2 window; else 0. */
-	uint8_t kind;	 /* enum adv_memory_kind */
-	bool owner_only; /* The grant alone does not decide: parts of the region may be gone. */
+	uint32_t qpn;	    /* The only QP that may use a type 2 window; else 0. */
+	uint8_t kind;	    /* enum adv_memory_kind */
+	uint8_t owner_only; /* The grant alone does not decide: parts of the region may be gone. */
 	uint64_t iova, length;
 	uint64_t address; /* Of the byte at iova */
 };
@@ -80,7 +80,7 @@ static inline enum adv_fault adv_grant_check(const struct adv_grant *grant,
 		return ADV_FAULT_UNKNOWN;
 	if (adv_unlikely(grant->pd != who->pd))
 		return ADV_FAULT_OTHER_PD;
-	if (adv_unlikely(grant->qpn && grant->qpn != who->qpn))
+	if (adv_unlikely((who->access & ADV_REMOTE_ACCESS) && grant->qpn && grant->qpn != who->qpn))
 		return ADV_FAULT_OTHER_QP;
 	if (adv_unlikely(who->access & ~grant->access))
 		return ADV_FAULT_RIGHTS;

@@ -141,8 +141,8 @@ static ADV_NOINLINE void run_local(struct adv_qp *qp, const struct adv_send_wqe 
 	}
 }
 
-/* Returns whether the link may have the request. */
-static bool start(struct adv_qp *qp, struct adv_send_wqe *wqe)
+/* Returns whether a request that is not simple may go. */
+static ADV_NOINLINE bool is_clear(struct adv_qp *qp, struct adv_send_wqe *wqe)
 {
 	struct adv_send_queue *queue = &qp->sq;
 	struct adv_request *request = &wqe->request;
@@ -158,23 +158,36 @@ static bool start(struct adv_qp *qp, struct adv_send_wqe *wqe)
 			fail_length(qp, wqe);
 		return false;
 	}
-	/* A short source with one SGE is checked as it is copied, before anything is sent. */
-	if (fetches || wqe->num_sge > 1 || request->length > ADV_KIB) {
-		struct adv_sgl sgl = adv_requester_sgl(qp, wqe);
-		struct adv_key_failure failure;
 
-		if (!adv_sgl_check(sgl, request->length, &failure)) {
-			if (adv_requester_is_quiet(qp))
-				fail_key(qp, &failure);
-			return false;
-		}
+	struct adv_sgl sgl = adv_requester_sgl(qp, wqe);
+	struct adv_key_failure failure;
+
+	/* A simple request is checked as it is copied, which is before anything is sent. */
+	if (!adv_sgl_check(sgl, request->length, &failure)) {
+		if (adv_requester_is_quiet(qp))
+			fail_key(qp, &failure);
+		return false;
 	}
 	queue->fetches += fetches;
 	request->in_flight = (uint8_t)queue->fetches;
-	request->psn = qp->attr.sq_psn;
-	request->mtu = (uint8_t)qp->attr.path_mtu;
-	queue->next_started = true;
 	return true;
+}
+
+static struct adv_send_wqe *start(struct adv_qp *qp, struct adv_send_wqe *wqe)
+{
+	wqe->request.psn = qp->attr.sq_psn;
+	wqe->request.mtu = (uint8_t)qp->attr.path_mtu;
+	qp->sq.next_started = true;
+	return wqe;
+}
+
+struct adv_send_wqe *adv_requester_next_simple(struct adv_qp *qp)
+{
+	struct adv_send_wqe *wqe = adv_send_queue_at(&qp->sq, qp->sq.next);
+
+	return adv_likely(wqe->simple && qp->state == IBV_QPS_RTS && !qp->sq.paused)
+		       ? start(qp, wqe)
+		       : NULL;
 }
 
 struct adv_send_wqe *adv_requester_next(struct adv_qp *qp)
@@ -190,7 +203,7 @@ struct adv_send_wqe *adv_requester_next(struct adv_qp *qp)
 		    (qp->state != IBV_QPS_SQD || queue->next == queue->drain_end))
 			break;
 		if (adv_likely(!adv_request_has(&wqe->request, ADV_IS_LOCAL)))
-			return start(qp, wqe) ? wqe : NULL;
+			return wqe->simple || is_clear(qp, wqe) ? start(qp, wqe) : NULL;
 		if (!adv_requester_is_quiet(qp))
 			break;
 		run_local(qp, wqe);
@@ -198,11 +211,12 @@ struct adv_send_wqe *adv_requester_next(struct adv_qp *qp)
 	return NULL;
 }
 
-void adv_requester_sent(struct adv_qp *qp, bool takes_psn)
+void adv_requester_sent(struct adv_qp *qp, const struct adv_send_wqe *wqe, bool takes_psn)
 {
-	const struct adv_request *request = &adv_send_queue_at(&qp->sq, qp->sq.next++)->request;
+	const struct adv_request *request = &wqe->request;
 	uint32_t packets = qp->type == IBV_QPT_UD ? 1 : adv_request_packets(request, request->mtu);
 
+	qp->sq.next++;
 	qp->sq.next_started = false;
 	if (takes_psn)
 		qp->attr.sq_psn = (request->psn + packets) & ADV_PSN_MASK;

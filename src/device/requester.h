@@ -10,8 +10,11 @@
 /* The request to send, or NULL. It stays the same until adv_requester_sent(). */
 struct adv_send_wqe *adv_requester_next(struct adv_qp *qp);
 
+/* The same, for a QP that has something unsent, but only if it is simple and can go now. */
+struct adv_send_wqe *adv_requester_next_simple(struct adv_qp *qp);
+
 /* It has been sent whole. One that the responder never sees takes no PSN. */
-void adv_requester_sent(struct adv_qp *qp, bool takes_psn);
+void adv_requester_sent(struct adv_qp *qp, const struct adv_send_wqe *wqe, bool takes_psn);
 
 static inline bool adv_requester_has_unsent(const struct adv_qp *qp)
 {

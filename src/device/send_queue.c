@@ -75,7 +75,7 @@ static int take_data(const struct adv_qp *qp, const struct ibv_send_wr *wr,
 
 	uint64_t length = adv_sge_copy(wqe->sge, wr->sg_list, num_sge);
 
-	wqe->num_sge = num_sge;
+	wqe->num_sge = (uint8_t)num_sge;
 	wqe->too_long = length > ADV_MAX_MESSAGE;
 	wqe->request.length = (uint32_t)length;
 	return 0;
@@ -146,12 +146,14 @@ int adv_send_wqe_build(const struct adv_qp *qp, const struct ibv_send_wr *wr,
 	wqe->too_long = false;
 	wqe->request.opcode = (uint8_t)wr->opcode;
 	wqe->request.solicited = !!(flags & IBV_SEND_SOLICITED);
+	wqe->request.in_flight = 0;
 	wqe->request.imm = wr->imm_data;
 	wqe->request.remote_addr = wr->wr.rdma.remote_addr;
 	wqe->request.rkey = wr->wr.rdma.rkey;
 	wqe->request.srqn = wr->qp_type.xrc.remote_srqn;
 	if (adv_unlikely(opcode->traits & ADV_IS_LOCAL)) {
 		wqe->request.length = wqe->num_sge = 0;
+		wqe->simple = false;
 		return wr->opcode == IBV_WR_BIND_MW ? take_bind(qp, wr, wqe) : 0;
 	}
 
@@ -159,6 +161,8 @@ int adv_send_wqe_build(const struct adv_qp *qp, const struct ibv_send_wr *wr,
 
 	if (adv_unlikely(error))
 		return error;
+	wqe->simple = !(opcode->traits & ADV_FETCHES) && !wqe->fenced && wqe->num_sge <= 1 &&
+		      !wqe->too_long && wqe->request.length <= ADV_KIB;
 	if (adv_unlikely(opcode->traits & ADV_IS_ATOMIC))
 		return take_atomic(qp, wr, wqe);
 	return qp->type == IBV_QPT_UD ? take_destination(qp, wr, wqe) : 0;

@@ -13,7 +13,8 @@ struct adv_send_wqe {
 	struct adv_request request;
 	bool signaled, fenced, is_inline;
 	bool too_long; /* For the port; request.length is then meaningless. */
-	uint32_t num_sge;
+	bool simple;   /* It only sends a few bytes from one place, so nothing can hold it back. */
+	uint8_t num_sge;
 	union {
 		struct adv_operands operands;
 		struct adv_bind bind;

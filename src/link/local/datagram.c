@@ -88,7 +88,7 @@ static enum adv_step send_to(struct adv_turn *turn, struct adv_qp *qp,
 		if (!put(turn, targets[i], qp, wqe, size))
 			return ADV_STEP_HELD;
 	}
-	adv_requester_sent(qp, true);
+	adv_requester_sent(qp, wqe, true);
 	adv_requester_complete(qp);
 	return ADV_STEP_MOVED;
 }

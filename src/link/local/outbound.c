@@ -49,6 +49,8 @@ void adv_outbound_publish(struct adv_outbound *out, struct adv_qp *qp,
 	struct adv_shadow *shadow = &out->shadows[out->filled % ADV_RING_RECORDS];
 	bool tracked = !(flags & ADV_RECORD_DATAGRAM);
 
+	uint32_t position = out->filled++;
+
 	if (!(flags & ADV_RECORD_WHOLE)) {
 		record->chunk = shadow->chunk = chunk;
 		out->data_filled = adv_outbound_data_start(out, chunk.size) +
@@ -59,20 +61,16 @@ void adv_outbound_publish(struct adv_outbound *out, struct adv_qp *qp,
 	record->qpn = qpn;
 	adv_request_copy(&record->request, request);
 	/* Pairs with the acquire in the responder's next_record(). */
-	atomic_store_explicit(&record->lap, adv_lap_of(out->filled), memory_order_release);
-	out->filled++;
+	atomic_store_explicit(&record->lap, adv_lap_of(position), memory_order_release);
 	/* Only in a stream: a responder that has caught up would have to fetch the line back. */
-	if (out->filled - out->retired > PREFETCH_AHEAD)
-		__builtin_prefetch(
-			&out->peer.ring->records[(out->filled + PREFETCH_AHEAD) % ADV_RING_RECORDS],
-			1);
+	if (position - out->retired >= PREFETCH_AHEAD)
+		__builtin_prefetch(record + PREFETCH_AHEAD, 1);
 
 	shadow->qp = tracked ? qp : NULL;
 	shadow->attempt = qp->sq.attempt;
 	shadow->data_end = out->data_filled;
 	shadow->flags = flags;
-	shadow->fetches = adv_request_has(request, ADV_FETCHES);
-	shadow->one_sided = !adv_request_has(request, ADV_TAKES_RECV);
+	shadow->opcode = request->opcode;
 	adv_sender_of(qp)->in_ring += tracked;
 }
 
@@ -128,7 +126,8 @@ static void retire_record(struct adv_outbound *out, bool look_for_refusal)
 	if (adv_likely(shadow->attempt == qp->sq.attempt)) {
 		if (adv_unlikely(refused))
 			act_on_refusal(out, qp, record);
-		else if ((!shadow->fetches || take_response(out, shadow, record)) &&
+		else if ((!(adv_opcodes[shadow->opcode].traits & ADV_FETCHES) ||
+			  take_response(out, shadow, record)) &&
 			 (shadow->flags & ADV_RECORD_LAST))
 			adv_requester_complete(qp);
 	}
@@ -211,7 +210,9 @@ void adv_outbound_chase(struct adv_outbound *out, uint64_t now_ns)
 	if (out->retired == out->filled || !out->peer.directory || !oldest->qp)
 		return;
 
-	uint64_t patience = oldest->one_sided ? ONE_SIDED_PATIENCE_NS : SEND_PATIENCE_NS;
+	uint64_t patience = (adv_opcodes[oldest->opcode].traits & ADV_TAKES_RECV)
+				    ? SEND_PATIENCE_NS
+				    : ONE_SIDED_PATIENCE_NS;
 
 	if (adv_outbound_stuck_ns(out, now_ns) < patience || out->urged ||
 	    adv_bell_attention(&out->peer.directory->bell) != ADV_APP_POLLS)

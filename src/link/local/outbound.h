@@ -46,7 +46,7 @@ struct adv_shadow {
 	uint32_t data_end;
 	struct adv_chunk chunk;
 	uint8_t flags;
-	bool fetches, one_sided;
+	uint8_t opcode;
 };
 
 struct adv_outbound {

@@ -26,9 +26,9 @@ static bool is_detour(const struct adv_qp *qp, const struct adv_sender *sender)
 	return qp->type == IBV_QPT_XRC_SEND && sender->slot != adv_slot_of(qp->attr.dest_qp_num);
 }
 
-static enum adv_step sent(struct adv_qp *qp, bool takes_psn)
+static enum adv_step sent(struct adv_qp *qp, const struct adv_send_wqe *wqe, bool takes_psn)
 {
-	adv_requester_sent(qp, takes_psn);
+	adv_requester_sent(qp, wqe, takes_psn);
 	start_afresh(adv_sender_of(qp));
 	return ADV_STEP_MOVED;
 }
@@ -41,7 +41,7 @@ static ADV_INLINE enum adv_step put_whole(struct adv_outbound *out, struct adv_q
 
 	if (adv_unlikely(out->filled - out->retired == ADV_RING_RECORDS))
 		return ADV_STEP_BLOCKED;
-	if (adv_request_has(request, ADV_FETCHES))
+	if (adv_unlikely(!wqe->simple && adv_request_has(request, ADV_FETCHES)))
 		record->operands = wqe->operands;
 	else if (adv_unlikely(!adv_requester_gather(qp, wqe, 0, record->payload, request->length)))
 		return ADV_STEP_HELD;
@@ -58,7 +58,7 @@ static enum adv_step send_whole(struct adv_turn *turn, struct adv_qp *qp,
 	enum adv_step step = put_whole(turn->out, qp, wqe);
 
 	turn->budget -= RECORD_COST;
-	return step == ADV_STEP_MOVED ? sent(qp, !is_detour(qp, adv_sender_of(qp))) : step;
+	return step == ADV_STEP_MOVED ? sent(qp, wqe, !is_detour(qp, adv_sender_of(qp))) : step;
 }
 
 static ADV_NOINLINE ADV_FLATTEN enum adv_step send_chunk(struct adv_turn *turn, struct adv_qp *qp,
@@ -91,7 +91,7 @@ static ADV_NOINLINE ADV_FLATTEN enum adv_step send_chunk(struct adv_turn *turn, 
 	turn->budget -= RECORD_COST + chunk.size;
 	sender->began = true;
 	sender->offset += chunk.size;
-	return last ? sent(qp, !is_detour(qp, sender)) : ADV_STEP_MOVED;
+	return last ? sent(qp, wqe, !is_detour(qp, sender)) : ADV_STEP_MOVED;
 }
 
 static ADV_NOINLINE enum adv_step send_offer(struct adv_turn *turn, struct adv_qp *qp,
@@ -109,7 +109,7 @@ static ADV_NOINLINE enum adv_step send_offer(struct adv_turn *turn, struct adv_q
 			     ADV_RECORD_FIRST | ADV_RECORD_LAST | ADV_RECORD_OFFER, chunk);
 	adv_peer_ring(&out->peer);
 	turn->budget -= RECORD_COST;
-	return sent(qp, true);
+	return sent(qp, wqe, true);
 }
 
 /*
@@ -145,7 +145,7 @@ static ADV_NOINLINE enum adv_step send_direct(struct adv_turn *turn, struct adv_
 	turn->budget -= SYSTEM_CALL_COST + (int64_t)(share->done - before);
 	if (result == ADV_SHARE_COPIED && share->done == request->length) {
 		adv_way_went_direct(turn->out);
-		sent(qp, false);
+		sent(qp, wqe, false);
 		adv_requester_complete(qp);
 	} else if (result == ADV_SHARE_FAILED || share->done == end) {
 		start_afresh(sender);
@@ -156,7 +156,8 @@ static ADV_NOINLINE enum adv_step send_direct(struct adv_turn *turn, struct adv_
 }
 
 /* Nobody acknowledges a UC request, so it succeeds even when nobody is there. */
-static ADV_COLD enum adv_step unreachable(struct adv_qp *qp, enum adv_reason why)
+static ADV_COLD enum adv_step unreachable(struct adv_qp *qp, const struct adv_send_wqe *wqe,
+					  enum adv_reason why)
 {
 	if (!adv_requester_is_quiet(qp))
 		return ADV_STEP_HELD;
@@ -164,7 +165,7 @@ static ADV_COLD enum adv_step unreachable(struct adv_qp *qp, enum adv_reason why
 		adv_requester_refused(qp, &(struct adv_refusal){ .reason = why });
 		return ADV_STEP_HELD;
 	}
-	sent(qp, true);
+	sent(qp, wqe, true);
 	adv_requester_complete(qp);
 	return ADV_STEP_MOVED;
 }
@@ -197,7 +198,7 @@ static enum adv_step step_connected(struct adv_turn *turn, struct adv_qp *qp,
 		return ADV_STEP_HELD;
 	turn->out = adv_outbound_to(sender->slot, &why);
 	if (adv_unlikely(!turn->out || turn->out->peer.broken))
-		return unreachable(qp, turn->out ? ADV_PEER_EXITED : why);
+		return unreachable(qp, wqe, turn->out ? ADV_PEER_EXITED : why);
 	if (sender->way == ADV_WAY_UNDECIDED)
 		sender->way = adv_way_is_surely_ring(qp, &wqe->request)
 				      ? ADV_WAY_RING
@@ -249,31 +250,25 @@ static ADV_NOINLINE ADV_FLATTEN enum adv_step take_turn(struct adv_qp *qp, bool 
 static bool send_at_once(struct adv_qp *qp)
 {
 	struct adv_peer *peer = adv_peer_in_slot[adv_slot_of(qp->attr.dest_qp_num)];
-	const struct adv_request *request = &adv_send_queue_at(&qp->sq, qp->sq.next)->request;
+	const struct adv_send_wqe *wqe =
+		qp->type == IBV_QPT_RC ? adv_requester_next_simple(qp) : NULL;
 
-	if (adv_unlikely(qp->type != IBV_QPT_RC || request->length > ADV_RECORD_INLINE ||
-			 adv_request_has(request, ADV_IS_LOCAL) || !peer || peer->broken ||
+	if (adv_unlikely(!wqe || wqe->request.length > ADV_RECORD_INLINE || !peer || peer->broken ||
 			 adv_sender_of(qp)->way != ADV_WAY_UNDECIDED ||
-			 !adv_way_is_surely_ring(qp, request)))
+			 !adv_way_is_surely_ring(qp, &wqe->request) ||
+			 put_whole(adv_outbound_of(peer), qp, wqe) != ADV_STEP_MOVED))
 		return false;
-
-	const struct adv_send_wqe *wqe = adv_requester_next(qp);
-
-	if (adv_unlikely(!wqe || put_whole(adv_outbound_of(peer), qp, wqe) != ADV_STEP_MOVED))
-		return false;
-	adv_requester_sent(qp, true);
+	adv_requester_sent(qp, wqe, true);
 	return true;
 }
 
 ADV_FLATTEN void adv_send(struct adv_qp *qp)
 {
-	bool moved = false;
-
 	/* A QP that is queued keeps its place. */
 	if (adv_unlikely(adv_sender_of(qp)->queued_on))
 		adv_progress_request();
 	else if (adv_unlikely(!send_at_once(qp) || adv_requester_has_unsent(qp)))
-		take_turn(qp, &moved);
+		take_turn(qp, &(bool){ false });
 }
 
 ADV_NOINLINE bool adv_send_queued(struct adv_outbound *out)
