@@ -223,14 +223,9 @@ static ADV_NOINLINE int sleep_unlocked(uint32_t wakeups)
 
 static int waiter_sleep(const unsigned *ready)
 {
-	struct adv_bell *bell = adv_identity.bell;
-	uint32_t wakeups = bell->waiter_wakeups;
+	uint32_t wakeups = adv_identity.bell->waiter_wakeups;
 	int error = 0;
 
-	if (!(bell->state & ADV_BELL_WANTS_FENCE)) {
-		bell->state |= ADV_BELL_WANTS_FENCE;
-		adv_engine_wake(); /* Its last look covers peers that have not seen the flag yet. */
-	}
 	progress.waiter_sleeps = true;
 	if (!set_bell() && !*ready)
 		error = sleep_unlocked(wakeups);
@@ -244,6 +239,11 @@ int adv_progress_wait(const unsigned *ready)
 
 	if (!adv_link || progress.awaited)
 		return -EBUSY;
+	/* Even a waiter that only spins sets the bell as it leaves, with no last look to follow. */
+	if (!(adv_identity.bell->state & ADV_BELL_WANTS_FENCE)) {
+		adv_identity.bell->state |= ADV_BELL_WANTS_FENCE;
+		adv_engine_wake(); /* Its last look covers peers that have not seen the flag yet. */
+	}
 	progress.awaited = ready;
 	progress.waiter = pthread_self();
 	for (unsigned round = 1; !error; round++) {
