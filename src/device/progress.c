@@ -24,6 +24,8 @@
 #define MOST_SKIPS 1023
 /* Polling this many times after arming a CQ shows that the program is not about to sleep. */
 #define POLLS_AFTER_ARMING 64
+/* The engine trusts any poll to drive the link, so even polls of a full CQ must now and then. */
+#define FULL_POLLS_PER_LOOK 256
 #define EMPTY_POLLS_PER_YIELD 512
 #define EMPTY_POLLS_PER_CROWDED_YIELD 4
 #define YIELD_THAT_SWITCHED_NS (3 * ADV_MICROSECOND)
@@ -121,7 +123,10 @@ void adv_progress_urge(void)
 void adv_progress_poll(bool needs_work)
 {
 	count_poll();
-	if (!needs_work || (adv_likely(adv_link) && adv_link->progress()))
+
+	bool looks = needs_work || polls() % FULL_POLLS_PER_LOOK == 0;
+
+	if ((looks && adv_likely(adv_link) && adv_link->progress()) || !needs_work)
 		progress.empty_polls = 0;
 }
 

@@ -17,7 +17,7 @@ void adv_progress_urge(void);
 /* The link has just been opened. */
 void adv_progress_start(void);
 
-/* The application polls a CQ; @needs_work if it asks for more entries than the CQ holds. */
+/* The application polls a CQ; @needs_work if the CQ is empty. */
 void adv_progress_poll(bool needs_work);
 /* That poll returned nothing. Returns true if adv_progress_yield() should follow the unlock. */
 bool adv_progress_poll_was_empty(void);

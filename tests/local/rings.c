@@ -166,3 +166,34 @@ TEST(send_queue_slots_come_free_only_when_a_completion_is_polled)
 	expect_error(try_post(rig.qp, .opcode = WRITE), ENOMEM);
 	expect_explanation("sq-full");
 }
+
+static void poll_a_cq_that_is_never_empty(struct ibv_qp *failed, int times)
+{
+	for (int i = 0; i < times; i++) {
+		post_receive(failed, 1, NO_SGE);
+		expect_status(failed->recv_cq, 1, IBV_WC_WR_FLUSH_ERR);
+	}
+}
+
+/* The engine leaves the ring to a program that polls, whatever its polls find. */
+TEST(target_that_always_finds_a_completion_still_serves_its_peers)
+{
+	struct rig rig = make_rig(8);
+	struct ibv_qp *failed = make_qp();
+
+	move_qp(failed, IBV_QPS_ERR);
+	store_word(rig.buffer.bytes, 0);
+	for (uint64_t round = 1; round <= 200; round++) {
+		barrier();
+		if (is_requester())
+			post(rig.qp, .opcode = FETCH_ADD, .local = whole(rig.buffer),
+			     .remote = rig.peer, .operand = 1);
+		barrier();
+		if (is_requester()) {
+			expect_status(rig.qp->send_cq, 0, IBV_WC_SUCCESS);
+		} else {
+			poll_a_cq_that_is_never_empty(failed, 1000);
+			assert_int_equal(load_word(rig.buffer.bytes), round);
+		}
+	}
+}
