@@ -504,7 +504,7 @@ struct adv_qp *adv_responder_addressee(uint32_t qpn, const struct adv_route *rou
 
 bool adv_responder_is_behind(const struct adv_qp *qp)
 {
-	return qp && qp->recv_cq && !adv_recv_queue_count(qp->srq ? &qp->srq->queue : &qp->rq) &&
+	return qp->recv_cq && !adv_recv_queue_count(qp->srq ? &qp->srq->queue : &qp->rq) &&
 	       !qp->incoming.holds_recv && adv_cq_count(qp->recv_cq) && adv_qp_receives(qp);
 }
 

@@ -82,6 +82,29 @@ TEST_WITH_ENDS(stopped_peer_does_not_stall_datagrams_to_another, 3)
 	allow_explanations();
 }
 
+/* A pause for each of the neglected QP's datagrams would outlast the watchdog. */
+TEST(neglected_qp_does_not_hold_up_datagrams_to_another)
+{
+	struct ibv_qp *neglected = connected_qp(.type = IBV_QPT_UD);
+	struct rig rig = make_rig(GRH_SIZE, .type = IBV_QPT_UD);
+	struct destination to_neglected = destination_of(peer_address(neglected));
+	struct destination to_served = destination_of(peer_address(rig.qp));
+
+	post_receive(neglected, 1, whole(rig.buffer));
+	for (uint64_t id = 0; id < 2000; id++) {
+		if (is_responder())
+			post_receive(rig.qp, id, whole(rig.buffer));
+		barrier();
+		if (is_requester()) {
+			perform(rig.qp, .opcode = SEND, .to = to_neglected);
+			perform(rig.qp, .opcode = SEND, .to = to_served);
+		} else {
+			expect_receive(rig.qp, .id = id, .length = GRH_SIZE);
+		}
+	}
+	allow_explanations();
+}
+
 /* The QP allows a millisecond or two of silence in all. */
 TEST(stopped_peer_does_not_use_up_retries)
 {

@@ -69,18 +69,20 @@ static bool read_record(const struct adv_inbound *in, struct adv_record *record,
 }
 
 /* A NIC's receiver keeps up because it has a core to itself. Ours may have lost its core to us. */
-static bool should_pause(struct adv_inbound *in, const struct adv_qp *qp)
+static bool should_pause(struct adv_inbound *in, struct adv_qp *qp)
 {
+	if (!qp)
+		return false;
 	if (adv_likely(!adv_responder_is_behind(qp))) {
-		in->paused_since_ns = 0;
+		qp->incoming.behind_since_ns = 0;
 		return false;
 	}
 
 	uint64_t now = adv_now_ns();
 
-	if (!in->paused_since_ns)
-		in->paused_since_ns = now;
-	if (now - in->paused_since_ns > LONGEST_PAUSE_NS)
+	if (!qp->incoming.behind_since_ns)
+		qp->incoming.behind_since_ns = now;
+	if (now - qp->incoming.behind_since_ns > LONGEST_PAUSE_NS)
 		return false;
 	if (!adv_timer_is_running(&in->pause_timer))
 		adv_timer_start(&in->pause_timer, now + PAUSE_CHECK_NS);

@@ -15,7 +15,6 @@ struct adv_inbound {
 	struct adv_share share;
 	struct adv_party source;
 
-	uint64_t paused_since_ns;
 	struct adv_timer pause_timer;
 	LIST_HEAD(, adv_stand_in) stand_ins;
 };
