@@ -62,6 +62,26 @@ TEST(datagrams_posted_just_before_death_arrive)
 	send_last_words(IBV_QPT_UD, true);
 }
 
+TEST(last_datagram_arrives_behind_one_that_finds_no_receive)
+{
+	struct ibv_qp *slow = connected_qp(.type = IBV_QPT_UD);
+	struct rig rig = make_rig(GRH_SIZE, .type = IBV_QPT_UD);
+	struct destination to_slow = destination_of(peer_address(slow));
+	struct destination to_ready = destination_of(peer_address(rig.qp));
+
+	post_receive(slow, 1, whole(rig.buffer));
+	post_receive(rig.qp, 2, whole(rig.buffer));
+	allow_explanations();
+	barrier();
+	if (is_requester()) {
+		perform(rig.qp, .opcode = SEND, .to = to_slow);
+		perform(rig.qp, .opcode = SEND, .to = to_slow);
+		perform(rig.qp, .opcode = SEND, .to = to_ready);
+		die();
+	}
+	expect_receive(rig.qp, .id = 2, .length = GRH_SIZE);
+}
+
 static void die_on_receiving(size_t size)
 {
 	struct rig rig = make_rig(size);

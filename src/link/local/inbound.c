@@ -71,7 +71,7 @@ static bool read_record(const struct adv_inbound *in, struct adv_record *record,
 /* A NIC's receiver keeps up because it has a core to itself. Ours may have lost its core to us. */
 static bool should_pause(struct adv_inbound *in, struct adv_qp *qp)
 {
-	if (!qp)
+	if (!qp || in->peer.hung_up)
 		return false;
 	if (adv_likely(!adv_responder_is_behind(qp))) {
 		qp->incoming.behind_since_ns = 0;

@@ -161,6 +161,7 @@ static void peer_ready(struct adv_watch *watch, uint32_t events)
 	if (!peer->broken && (peer->directory ? read_knock(peer) : read_hello(peer)))
 		return;
 	/* What the peer sent or acknowledged before it left still counts. */
+	peer->hung_up = true;
 	adv_progress_settle();
 	adv_watch_stop(watch);
 	peer->broken = true;

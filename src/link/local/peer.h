@@ -25,7 +25,8 @@ struct adv_peer {
 	uint32_t ring_copies; /* For adv_pace_start() */
 	pid_t pid;
 	enum adv_role role;
-	bool broken; /* It is being hung up, and its memory is not looked at. */
+	bool hung_up; /* Its ring is being drained for the last time. */
+	bool broken;  /* It is being hung up, and its memory is not looked at. */
 	struct adv_watch watch;
 
 	/* These belong to direct.c and share.c. */
