@@ -259,8 +259,11 @@ static void enter_working_state(struct adv_qp *qp, enum ibv_qp_state to, int mas
 int adv_modify_qp(struct adv_qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
 	ADV_LOCKED();
-	/* A request that was delivered must not be flushed because nobody had looked. */
-	if ((mask & Q(STATE)) && attr->qp_state == IBV_QPS_ERR)
+	/*
+	 * A request meets the state that it arrived in, even if nobody has looked yet. Else a
+	 * delivered one would be flushed, or one of an earlier connection would reach this one.
+	 */
+	if ((mask & Q(STATE)) && (attr->qp_state == IBV_QPS_ERR || attr->qp_state == IBV_QPS_RTR))
 		adv_progress_settle();
 
 	enum ibv_qp_state to = (mask & Q(STATE)) ? attr->qp_state : qp->state;

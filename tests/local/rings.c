@@ -220,3 +220,20 @@ TEST(target_that_always_finds_a_completion_still_serves_its_peers)
 		}
 	}
 }
+
+SOLO_TEST(request_left_in_the_ring_does_not_reach_the_next_connection)
+{
+	struct ibv_qp *qp = make_qp();
+
+	for (int round = 0; round < 200; round++) {
+		connect_locally(qp, qp, OPTIONS());
+		post_receive(qp, 1, NO_SGE);
+		perform(qp, .opcode = SEND_IMM, .immediate = 1);
+		expect_receive(qp, .id = 1, .flags = IBV_WC_WITH_IMM, .immediate = 1);
+		move_qp(qp, IBV_QPS_RESET);
+
+		connect_locally(qp, qp, OPTIONS());
+		post(qp, .opcode = SEND_IMM, .immediate = 2);
+		move_qp(qp, IBV_QPS_RESET);
+	}
+}
