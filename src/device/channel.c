@@ -50,6 +50,9 @@ int adv_destroy_channel(struct ibv_comp_channel *channel)
 		return adv_refuse(EBUSY, ADV_WHY_BUSY,
 				  "the completion channel still has %d CQs. Destroy them first.",
 				  channel->refcnt);
+	/* Under the kernel that thread would stay blocked for good, so it keeps the channel. */
+	if (adv_progress_is_awaited(&((struct channel *)channel)->events))
+		return 0;
 	adv_notifier_close(&((struct channel *)channel)->notifier);
 	free(channel);
 	return 0;

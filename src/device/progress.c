@@ -263,9 +263,14 @@ int adv_progress_wait(const unsigned *ready)
 	return *ready ? 0 : error;
 }
 
+bool adv_progress_is_awaited(const unsigned *ready)
+{
+	return progress.awaited == ready;
+}
+
 bool adv_progress_wake(const unsigned *ready)
 {
-	if (progress.awaited != ready)
+	if (!adv_progress_is_awaited(ready))
 		return false;
 	if (pthread_equal(progress.waiter, pthread_self()))
 		return true;

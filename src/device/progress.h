@@ -31,6 +31,8 @@ void adv_progress_application_may_sleep(void);
  * meanwhile. Returns 0, -EINTR, or -EBUSY if the caller should sleep and leave the work to others.
  */
 int adv_progress_wait(const unsigned *ready);
+/* Whether some thread is in that wait. */
+bool adv_progress_is_awaited(const unsigned *ready);
 /* *@ready has become non-zero. Returns true if this thread is waiting for that. */
 bool adv_progress_wake(const unsigned *ready);
 

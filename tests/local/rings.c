@@ -1,4 +1,7 @@
 /* All the QPs between two processes share their rings, and must not notice. */
+#include <pthread.h>
+#include <stdatomic.h>
+
 #include "local/process.h"
 
 #define LARGE (2 * MIB)
@@ -236,4 +239,37 @@ SOLO_TEST(request_left_in_the_ring_does_not_reach_the_next_connection)
 		post(qp, .opcode = SEND_IMM, .immediate = 2);
 		move_qp(qp, IBV_QPS_RESET);
 	}
+}
+
+static atomic_bool waiter_started;
+static atomic_bool waiter_returned;
+
+static void *wait_for_an_event(void *channel)
+{
+	struct ibv_cq *cq;
+	void *cq_context;
+
+	waiter_started = true;
+	ibv_get_cq_event(channel, &cq, &cq_context);
+	waiter_returned = true;
+	return NULL;
+}
+
+/* That thread is the one that peers wake, so it goes on running after its channel has gone. */
+TEST(thread_stays_blocked_on_a_channel_that_is_destroyed)
+{
+	struct ibv_qp *qp = connected_qp();
+	struct ibv_comp_channel *channel = own(ibv_create_comp_channel(context()));
+	pthread_t waiter;
+
+	expect_ok(pthread_create(&waiter, NULL, wait_for_an_event, channel));
+	expect_ok(pthread_detach(waiter));
+	await(waiter_started);
+	linger();
+	destroy(channel);
+	for (int round = 0; round < 10; round++) {
+		expect_working(qp);
+		linger();
+	}
+	expect(!waiter_returned);
 }
