@@ -41,7 +41,8 @@ static __be64 make_guid(void)
 	char namespace[32] = "";
 
 	adv_sys_read_text("/proc/sys/kernel/random/boot_id", boot_id, sizeof(boot_id));
-	syscall(SYS_readlinkat, AT_FDCWD, "/proc/self/ns/net", namespace, sizeof(namespace) - 1);
+	syscall(SYS_readlinkat, AT_FDCWD, "/proc/thread-self/ns/net", namespace,
+		sizeof(namespace) - 1);
 
 	uint64_t boot = strtoul(boot_id, NULL, 16);
 	uint64_t inode = strtoul(namespace + strcspn(namespace, "0123456789"), NULL, 10);

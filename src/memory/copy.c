@@ -26,7 +26,7 @@ static long copy_in_kernel(long call, const void *application, const void *ours,
 	struct iovec local = { (void *)application, size };
 	struct iovec remote = { (void *)ours, size };
 
-	return adv_sys_result(syscall(call, getpid(), &local, 1L, &remote, 1L, 0L));
+	return adv_sys_result(syscall(call, gettid(), &local, 1L, &remote, 1L, 0L));
 }
 
 static bool is_forbidden(long result)

@@ -11,7 +11,8 @@
 #include "base/sys.h"
 #include "base/util.h"
 
-#define MAPS_PATH "/proc/self/maps"
+/* Not "self", which shows nothing once the main thread has exited. */
+#define MAPS_PATH "/proc/thread-self/maps"
 #define TEXT_BUFFER_SIZE (16 * ADV_KIB) /* More than the longest line */
 
 /* struct procmap_query of <linux/fs.h>, which older headers lack. */

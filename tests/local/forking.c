@@ -188,3 +188,31 @@ TEST(fork_beside_a_busy_thread_leaves_no_lock_held)
 	forking_done = true;
 	await(thread_done);
 }
+
+static void *work_as_the_last_thread(void *unused)
+{
+	(void)unused;
+	await(count_lines("/proc/self/status", "zombie"));
+
+	struct ibv_qp *qp = make_qp();
+	struct buffer source = make_filled_buffer(PAGE, 1);
+	struct buffer sink = make_buffer_in(default_pd(), PAGE, ALL_RIGHTS | IBV_ACCESS_ON_DEMAND);
+
+	connect_locally(qp, qp, OPTIONS());
+	perform(qp, .opcode = WRITE, .local = whole(source), .remote = remote_of(sink));
+	expect_pattern(sink.bytes, PAGE, 1);
+	_exit(EXIT_SUCCESS);
+}
+
+static void leave_it_to_another_thread(void *unused)
+{
+	pthread_t thread;
+
+	expect_ok(pthread_create(&thread, NULL, work_as_the_last_thread, unused));
+	pthread_exit(NULL);
+}
+
+SOLO_TEST(device_works_after_the_main_thread_has_exited)
+{
+	expect_clean_exit(fork_child(leave_it_to_another_thread, NULL));
+}
