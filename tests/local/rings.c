@@ -273,3 +273,31 @@ TEST(thread_stays_blocked_on_a_channel_that_is_destroyed)
 	}
 	expect(!waiter_returned);
 }
+
+/* The SENDs take 2^24 PSNs together, so the WRITE has the one that the responder still expects. */
+TEST(write_does_not_overtake_refused_sends_when_the_psn_wraps)
+{
+	struct rig rig = make_rig(64 * MIB, .mtu = IBV_MTU_256, .send_wrs = 128);
+	struct buffer word = make_filled_buffer(8, 1);
+
+	/* With the ring measured and direct copies not, the SENDs go as offers: a record each. */
+	expect_working(rig.qp);
+	if (is_requester()) {
+		perform(rig.qp, .opcode = SEND, .local = part(rig.buffer, 0, MIB));
+	} else {
+		post_receive(rig.qp, 1, whole(rig.buffer));
+		expect_receive(rig.qp, .id = 1, .length = MIB);
+	}
+	barrier();
+	if (is_requester()) {
+		stop_end(RESPONDER);
+		for (int i = 0; i < 64; i++)
+			post(rig.qp, .opcode = SEND, .local = whole(rig.buffer));
+		post(rig.qp, .opcode = WRITE, .local = whole(word), .remote = rig.peer);
+		resume_end(RESPONDER);
+		expect_no_completion(rig.qp->send_cq);
+		move_qp(rig.qp, IBV_QPS_ERR);
+	}
+	barrier();
+	expect_blank(rig.buffer.bytes, 8);
+}

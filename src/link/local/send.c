@@ -94,6 +94,14 @@ static ADV_NOINLINE ADV_FLATTEN enum adv_step send_chunk(struct adv_turn *turn, 
 	return last ? sent(qp, wqe, !is_detour(qp, sender)) : ADV_STEP_MOVED;
 }
 
+/* At most half of the PSNs may be in flight, or a later request could pass for a refused one. */
+static bool psn_window_has_room(const struct adv_qp *qp, const struct adv_request *request)
+{
+	uint32_t taken = (request->psn - adv_requester_oldest(qp)->request.psn) & ADV_PSN_MASK;
+
+	return taken + adv_request_packets(request, request->mtu) <= (ADV_PSN_MASK + 1) / 2;
+}
+
 static ADV_NOINLINE enum adv_step send_offer(struct adv_turn *turn, struct adv_qp *qp,
 					     const struct adv_send_wqe *wqe)
 {
@@ -101,6 +109,8 @@ static ADV_NOINLINE enum adv_step send_offer(struct adv_turn *turn, struct adv_q
 	struct adv_chunk chunk = adv_outbound_chunk(out, 0, (uint32_t)adv_party_size(wqe->num_sge));
 	struct adv_sgl sgl = adv_requester_sgl(qp, wqe);
 
+	if (!psn_window_has_room(qp, &wqe->request))
+		return ADV_STEP_HELD;
 	if (!adv_outbound_has_room(out, chunk.size))
 		return ADV_STEP_BLOCKED;
 	adv_party_write((struct adv_party *)(out->peer.ring->data + chunk.data_at), &sgl,
