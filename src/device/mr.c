@@ -126,6 +126,7 @@ static void attach(struct adv_mr *mr, const struct adv_mr_spec *spec, enum adv_m
 		.pd = spec->pd->handle,
 		.access = spec->access & KNOWN_ACCESS,
 		.kind = kind,
+		.owner_only = mr->hole_count > 0,
 		.iova = (spec->access & IBV_ACCESS_ZERO_BASED) ? 0 : spec->iova,
 		.length = spec->length,
 		.address = (uintptr_t)spec->address,
@@ -204,6 +205,8 @@ int adv_rereg_mr(struct ibv_mr *mr, int flags, const struct adv_mr_spec *changes
 		return error;
 	adv_key_withdraw(&region->key);
 	detach(region);
+	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION)
+		region->hole_count = 0;
 	attach(region, &spec, kind);
 	return 0;
 }

@@ -40,7 +40,6 @@ void adv_remap_untrack(struct adv_mr *mr)
 	if (!mr->tracked)
 		return;
 	mr->tracked = false;
-	mr->hole_count = 0;
 	pthread_mutex_lock(&tree_mutex);
 	adv_interval_remove(&regions, &mr->extent);
 	region_count--;

@@ -229,3 +229,17 @@ SOLO_TEST(registering_neither_remaps_nor_touches_pages)
 	expect_ok(madvise(bytes, PAGE, MADV_DONTNEED));
 	assert_int_equal(load_word(bytes), 0);
 }
+
+TEST(changing_the_rights_does_not_adopt_new_memory)
+{
+	struct rig rig = make_rig(3 * THIRD);
+	struct buffer source = make_filled_buffer(8, 1);
+
+	change_middle(rig.buffer.bytes, REPLACED);
+	expect_ok(ibv_rereg_mr(rig.buffer.mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0,
+			       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE));
+	attempt(.opcode = WRITE, .local = whole(source), .remote = at(rig.peer, THIRD),
+		.status = IBV_WC_REM_ACCESS_ERR);
+	expect_untouched(rig.buffer);
+	expect_explanation("rkey");
+}
