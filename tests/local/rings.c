@@ -85,6 +85,30 @@ TEST_WITH_ENDS(stopped_peer_does_not_stall_datagrams_to_another, 3)
 	allow_explanations();
 }
 
+/* Nobody polls, and the UD QP waits for the stopped peer's ring behind many others. */
+TEST(stopped_peer_does_not_stall_datagrams_behind_connected_qps)
+{
+	struct ibv_qp *blocked[100];
+	struct rig rig = make_rig(LARGE, .type = IBV_QPT_UD);
+	struct destination stopped = destination_of(peer_address(rig.qp));
+	struct destination self = destination_of(address_of(rig.qp));
+	struct buffer source = make_filled_buffer(8, 1);
+
+	for (size_t i = 0; i < COUNT(blocked); i++)
+		blocked[i] = connected_qp(.type = IBV_QPT_UC);
+	if (is_requester()) {
+		stop_end(RESPONDER);
+		for (size_t i = 0; i < COUNT(blocked); i++)
+			post(blocked[i], .opcode = SEND, .local = whole(rig.buffer));
+		post_receive(rig.qp, 1, whole(rig.buffer));
+		post(rig.qp, .opcode = SEND, .local = part(rig.buffer, PAGE, KIB), .to = stopped);
+		post(rig.qp, .opcode = SEND, .local = whole(source), .to = self);
+		await_last_byte(rig.buffer.bytes + GRH_SIZE, 8, 1);
+		resume_end(RESPONDER);
+	}
+	allow_explanations();
+}
+
 /* A pause for each of the neglected QP's datagrams would outlast the watchdog. */
 TEST(neglected_qp_does_not_hold_up_datagrams_to_another)
 {

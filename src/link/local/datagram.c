@@ -21,6 +21,11 @@
 
 static int multicast_fd = -1;
 
+static void hold_expired(struct adv_timer *timer)
+{
+	adv_send_all_queued(ADV_CONTAINER(timer, struct adv_outbound, stuck_timer));
+}
+
 /* Whether to wait for room. If there is none and this says no, the datagram is dropped. */
 static bool must_wait(struct adv_outbound *out, uint32_t size)
 {
@@ -28,6 +33,7 @@ static bool must_wait(struct adv_outbound *out, uint32_t size)
 		return false;
 	if (adv_outbound_stuck_ns(out, adv_now_ns()) >= LONGEST_HOLD_NS)
 		return false;
+	out->stuck_timer.expired = hold_expired;
 	if (!adv_timer_is_running(&out->stuck_timer))
 		adv_timer_start(&out->stuck_timer, out->stuck_since_ns + LONGEST_HOLD_NS);
 	return true;

@@ -295,6 +295,14 @@ ADV_NOINLINE bool adv_send_queued(struct adv_outbound *out)
 	return moved;
 }
 
+void adv_send_all_queued(struct adv_outbound *out)
+{
+	bool moved = false;
+
+	for (uint32_t turns = out->queued; turns && out->queued; turns--)
+		take_turn(adv_sender_qp(TAILQ_FIRST(&out->queue)), &moved);
+}
+
 void adv_send_forget(struct adv_qp *qp)
 {
 	struct adv_sender *sender = adv_sender_of(qp);

@@ -18,6 +18,8 @@ struct adv_turn {
 void adv_send(struct adv_qp *qp);
 /* Gives the QPs that are queued on a connection a turn. Returns whether anything moved. */
 bool adv_send_queued(struct adv_outbound *out);
+/* The same, but also those behind a QP that is blocked. */
+void adv_send_all_queued(struct adv_outbound *out);
 void adv_send_forget(struct adv_qp *qp);
 
 /* In datagram.c */
