@@ -89,7 +89,7 @@ void adv_query_device(struct ibv_device_attr_ex *attr)
 			.max_res_rd_atom = ADV_MAX_READ_DEPTH * ADV_MAX_QP,
 			.max_qp_init_rd_atom = ADV_MAX_READ_DEPTH,
 			/* They are atomic with the CPU too, but UCX accepts no other value. */
-.atomic_cap = IBV_ATOMIC_HCA,
+			.atomic_cap = IBV_ATOMIC_HCA,
 			.max_mw = ADV_MAX_KEYS,
 			.max_mcast_grp = ADV_MAX_GROUPS,
 			.max_mcast_qp_attach = ADV_MAX_QP,

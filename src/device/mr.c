@@ -15,8 +15,8 @@
 #define KNOWN_ACCESS                                                                               \
 	(IBV_ACCESS_LOCAL_WRITE | ADV_REMOTE_ACCESS | IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | \
 	 IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB)
-/* Far from the lkey, so that an off-by-one key is not mistaken for the other. */
 #define FLUSH_ACCESS (3U << 8) /* IBV_ACCESS_FLUSH_*, which are newer than Debian's headers */
+/* Far from the lkey, so that an off-by-one key is not mistaken for the other. */
 #define RKEY_FLIP 0x80000080U
 
 struct survey {

@@ -60,7 +60,7 @@ void adv_outbound_publish(struct adv_outbound *out, struct adv_qp *qp,
 	record->origin = adv_origin_pack(qp);
 	record->qpn = qpn;
 	adv_request_copy(&record->request, request);
-	/* Pairs with the acquire in the responder's next_record(). */
+	/* Pairs with the acquire in adv_inbound_next(). */
 	atomic_store_explicit(&record->lap, adv_lap_of(position), memory_order_release);
 	/* Only in a stream: a responder that has caught up would have to fetch the line back. */
 	if (position - out->retired >= PREFETCH_AHEAD)
