@@ -19,6 +19,8 @@
 #define TICK_MS 1
 #define LAST_LOOK_MS 10 /* See bell.h. */
 #define SPIN_NS (50 * ADV_MICROSECOND)
+#define WAKE_UP_NS (10 * ADV_MICROSECOND)
+#define WAKE_UPS_THAT_PAY 4
 #define LONGEST_TURN_NS ADV_MILLISECOND
 #define LOOKS_PER_CLOCK_READ 8
 #define MOST_SKIPS 1023
@@ -324,27 +326,31 @@ static bool decide_trust(bool timed_out)
 	return false;
 }
 
-/* Works until nothing has come for a while. Returns true if it stopped with more to do. */
+/*
+ * Works until nothing has come for a while. Returns true if it stopped with more to do. The spinning
+ * may be keeping the application off this core, so it lasts as long as the wake-ups that it has saved.
+ */
 static bool engine_serve(void)
 {
 	if (!adv_link->progress())
 		return false;
 
 	bool patient = adv_backoff_allows(&progress.engine_spin);
-	bool paid = false;
-	bool worked_lately = true;
-	bool idled = false;
+	bool idle = false;
+	bool more = false;
+	unsigned wake_ups_saved = 0;
 	uint64_t start = adv_now_ns();
-	uint64_t last_work = start;
+	uint64_t idle_since = 0;
 
 	set_bell();
-	for (unsigned looks = 1;; looks++) {
+	for (unsigned looks = 1; !more; looks++) {
 		pause_unlocked();
 		if (adv_link->progress()) {
-			worked_lately = true;
-			paid |= idled;
+			wake_ups_saved += idle;
+			idle = false;
+			idle_since = 0;
 		} else if (patient) {
-			idled = true;
+			idle = true;
 		} else {
 			return false;
 		}
@@ -353,19 +359,16 @@ static bool engine_serve(void)
 
 		uint64_t now = adv_now_ns();
 
-		last_work = worked_lately ? now : last_work;
-		worked_lately = false;
-		if (paid)
-			adv_backoff_won(&progress.engine_spin);
-		if (now - start > LONGEST_TURN_NS ||
-		    polls() > progress.polls_seen + POLLS_AFTER_ARMING)
-			return true;
-		if (now - last_work > SPIN_NS)
+		idle_since = idle_since ? idle_since : now;
+		if (now - idle_since > ADV_MIN((wake_ups_saved + 1) * WAKE_UP_NS, SPIN_NS))
 			break;
+		more = now - start > LONGEST_TURN_NS || polls() > progress.polls_seen + POLLS_AFTER_ARMING;
 	}
-	if (!paid)
+	if (patient && (more || wake_ups_saved >= WAKE_UPS_THAT_PAY))
+		adv_backoff_won(&progress.engine_spin);
+	else if (patient)
 		adv_backoff_lost(&progress.engine_spin, MOST_SKIPS);
-	return false;
+	return more;
 }
 
 int adv_progress_engine_turn(bool timed_out)
