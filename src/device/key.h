@@ -10,7 +10,7 @@
 
 #include "base/table.h"
 #include "device/limits.h"
-#include "memory/copy.h"
+#include "memory/kind.h"
 
 #define ADV_KEY_TAG_BITS 8
 #define ADV_KEY_TAG_MASK 0xffU
@@ -87,6 +87,14 @@ static inline enum adv_fault adv_grant_check(const struct adv_grant *grant,
 	if (adv_unlikely(offset > grant->length || sge->length > grant->length - offset))
 		return ADV_FAULT_BOUNDS;
 	return ADV_FAULT_NONE;
+}
+
+/* Whether the kernel may make that access in a copy between processes. */
+static inline bool adv_grant_allows_direct(const struct adv_grant *grant,
+					   const struct adv_accessor *who)
+{
+	return adv_memory_allows_direct(
+		grant->kind, who->access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE));
 }
 
 static inline uint64_t adv_grant_address(const struct adv_grant *grant, uint64_t iova)

@@ -10,7 +10,6 @@
 #include "device/mw.h"
 #include "device/sgl.h"
 #include "explain/explain.h"
-#include "memory/maps.h"
 
 #define KNOWN_ACCESS                                                                               \
 	(IBV_ACCESS_LOCAL_WRITE | ADV_REMOTE_ACCESS | IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | \
@@ -21,7 +20,8 @@
 
 struct survey {
 	uint64_t good_until;
-	bool needs_write, forbidden, file_backed;
+	bool needs_write, forbidden;
+	enum adv_memory_kind kind;
 	struct adv_mapping last;
 };
 
@@ -35,7 +35,7 @@ static bool survey_mapping(const struct adv_mapping *mapping, void *argument)
 	survey->forbidden = survey->needs_write ? !mapping->writable : !mapping->readable;
 	if (survey->forbidden)
 		return false;
-	survey->file_backed |= mapping->file_backed;
+	survey->kind = adv_memory_extend(survey->kind, mapping);
 	survey->good_until = mapping->end;
 	return true;
 }
@@ -71,7 +71,10 @@ static int check_memory(const struct adv_mr_spec *spec, enum adv_memory_kind *ki
 	uint64_t start = (uintptr_t)spec->address;
 	struct survey survey = { .good_until = start,
 				 .needs_write = spec->access & IBV_ACCESS_LOCAL_WRITE };
+	int claimed = adv_memory_claim_range(start, spec->length, kind);
 
+	if (claimed)
+		return ADV_MIN(claimed, 0);
 	*kind = ADV_MEMORY_FRAGILE;
 	if (spec->access & IBV_ACCESS_ON_DEMAND)
 		return 0;
@@ -82,8 +85,7 @@ static int check_memory(const struct adv_mr_spec *spec, enum adv_memory_kind *ki
 		return adv_refuse_resource(error, "the list of mappings from /proc/self/maps");
 	if (survey.good_until < start + spec->length)
 		return refuse_memory(spec, &survey);
-	if (!survey.file_backed)
-		*kind = ADV_MEMORY_PLAIN;
+	*kind = survey.kind;
 	return 0;
 }
 

@@ -85,7 +85,7 @@ static void restrict_key(struct adv_key *key, bool unmapped)
 	if (unmapped && !key->grant.owner_only) {
 		adv_key_withdraw(key);
 		key->grant.owner_only = true;
-	} else if (!unmapped) {
+	} else if (!unmapped && key->grant.kind == ADV_MEMORY_PLAIN) {
 		key->grant.kind = ADV_MEMORY_FRAGILE;
 	}
 }

@@ -293,6 +293,15 @@ bool adv_responder_copy(struct adv_qp *qp, const struct adv_request *request,
 	return reject_key(qp, request, &failure, refusal);
 }
 
+static struct adv_atomic atomic_of(const struct adv_request *request, struct adv_operands operands)
+{
+	if (request->opcode == IBV_WR_ATOMIC_CMP_AND_SWP)
+		return (struct adv_atomic){ ADV_COMPARE_SWAP, operands.compare_add, operands.swap };
+	if (request->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
+		return (struct adv_atomic){ ADV_FETCH_ADD, .value = operands.compare_add };
+	return (struct adv_atomic){ ADV_STORE, .value = operands.swap };
+}
+
 bool adv_responder_atomic(struct adv_qp *qp, const struct adv_request *request,
 			  struct adv_operands operands, uint64_t *old, struct adv_refusal *refusal)
 {
@@ -305,22 +314,14 @@ bool adv_responder_atomic(struct adv_qp *qp, const struct adv_request *request,
 		return reject_key(qp, request, &failure, refusal);
 
 	uint64_t address = adv_grant_address(grant, incoming->target.addr);
-	_Atomic uint64_t *word = adv_pointer(address);
+	struct adv_atomic atomic = atomic_of(request, operands);
 
 	if (address % ADV_ATOMIC_SIZE)
 		return reject_for(qp, request, ADV_MISALIGNED, 0, refusal);
-	if (grant->kind == ADV_MEMORY_FRAGILE && !adv_fragile_touch(adv_pointer(address))) {
-		adv_key_failed(&failure, ADV_FAULT_MEMORY, incoming->sgl.who, incoming->target);
-		return reject_key(qp, request, &failure, refusal);
-	}
-	*old = operands.compare_add;
-	if (request->opcode == IBV_WR_ATOMIC_CMP_AND_SWP)
-		atomic_compare_exchange_strong(word, old, operands.swap);
-	else if (request->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
-		*old = atomic_fetch_add(word, operands.compare_add);
-	else
-		atomic_store(word, operands.swap);
-	return true;
+	if (adv_memory_kinds[grant->kind]->atomic(adv_pointer(address), &atomic, old))
+		return true;
+	adv_key_failed(&failure, ADV_FAULT_MEMORY, incoming->sgl.who, incoming->target);
+	return reject_key(qp, request, &failure, refusal);
 }
 
 static void advance_psn(struct adv_qp *qp, const struct adv_request *request)

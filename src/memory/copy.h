@@ -1,4 +1,4 @@
-/* Copying to and from the application's memory, as a NIC would. */
+/* Copies by the CPU, with stores in the order that a NIC gives them. */
 #pragma once
 
 #include <stdatomic.h>
@@ -8,19 +8,6 @@
 
 /* Programs poll the end of a message, so these bytes are stored after the rest, and only once. */
 #define ADV_TAIL_SIZE 8U
-
-enum adv_memory_kind {
-	/* Anonymous memory: the CPU copies it. */
-	ADV_MEMORY_PLAIN,
-	/* A touch might raise SIGBUS or SIGSEGV, so the kernel copies it and reports the fault. */
-	ADV_MEMORY_FRAGILE,
-};
-
-/* Each returns false if the application's side of the copy faulted. */
-ADV_NOINLINE bool adv_fragile_read(void *to, const void *from, size_t size);
-ADV_NOINLINE bool adv_fragile_write(void *to, const void *from, size_t size);
-/* Makes the aligned word at @address present and writable, so that an atomic may follow. */
-bool adv_fragile_touch(void *address);
 
 static ADV_INLINE void adv_store_once(char *to, const char *from, size_t offset, size_t size)
 {
@@ -52,25 +39,12 @@ static ADV_INLINE void adv_copy(void *to, const void *from, size_t size)
 		memcpy(to, from, size);
 }
 
-static ADV_INLINE bool adv_memory_read(enum adv_memory_kind kind, void *to, const void *from,
-				       size_t size)
-{
-	if (adv_unlikely(kind == ADV_MEMORY_FRAGILE))
-		return adv_fragile_read(to, from, size);
-	adv_copy(to, from, size);
-	return true;
-}
-
-static ADV_INLINE bool adv_memory_write(enum adv_memory_kind kind, void *to, const void *from,
-					size_t size)
+static ADV_INLINE void adv_copy_tail_last(void *to, const void *from, size_t size)
 {
 	size_t body = size - ADV_MIN(size, ADV_TAIL_SIZE);
 
-	if (adv_unlikely(kind == ADV_MEMORY_FRAGILE))
-		return adv_fragile_write(to, from, size);
 	if (body)
 		memcpy(to, from, body);
 	atomic_thread_fence(memory_order_release);
 	adv_copy_tail((char *)to + body, (const char *)from + body, size - body);
-	return true;
 }

@@ -2,7 +2,8 @@
 set(src ${PROJECT_SOURCE_DIR}/src)
 add_executable(unit-base base.c ${src}/base/interval_tree.c ${src}/base/lock.c ${src}/base/sys.c
 	${src}/base/table.c)
-add_executable(unit-memory memory.c ${src}/base/sys.c ${src}/memory/copy.c ${src}/memory/maps.c)
+file(GLOB memory_sources CONFIGURE_DEPENDS ${src}/base/*.c ${src}/explain/*.c ${src}/memory/*.c)
+add_executable(unit-memory memory.c ${memory_sources})
 
 foreach(topic base memory)
 	target_include_directories(unit-${topic} PRIVATE ${PROJECT_SOURCE_DIR}/tests)

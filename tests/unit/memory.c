@@ -7,8 +7,7 @@
 #include <unistd.h>
 
 #include "guest/unit.h"
-#include "memory/copy.h"
-#include "memory/maps.h"
+#include "memory/kind.h"
 
 #define PAGE ((size_t)getpagesize())
 #define READ_WRITE (PROT_READ | PROT_WRITE)
@@ -112,12 +111,15 @@ CASE(each_kind_of_copy_moves_exactly_its_bytes)
 CASE(a_fragile_copy_past_the_end_of_a_file_fails_without_a_signal)
 {
 	char *file = map_file(NULL, 2 * PAGE, (off_t)PAGE);
+	const struct adv_memory_ops *fragile = adv_memory_kinds[ADV_MEMORY_FRAGILE];
+	const struct adv_atomic add = { ADV_FETCH_ADD, .value = 1 };
 	char buffer[64] = { 0 };
+	uint64_t old;
 
-	assert_true(adv_fragile_touch(file));
-	assert_false(adv_fragile_touch(file + PAGE));
-	assert_false(adv_fragile_write(file + PAGE - 32, buffer, sizeof(buffer)));
-	assert_false(adv_fragile_read(buffer, file + PAGE - 32, sizeof(buffer)));
+	assert_true(fragile->atomic(file, &add, &old));
+	assert_false(fragile->atomic(file + PAGE, &add, &old));
+	assert_false(fragile->write(file + PAGE - 32, buffer, sizeof(buffer)));
+	assert_false(fragile->read(buffer, file + PAGE - 32, sizeof(buffer)));
 	munmap(file, 2 * PAGE);
 }
 

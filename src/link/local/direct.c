@@ -131,7 +131,7 @@ static bool resolve_ours(const struct adv_sgl *sgl, uint32_t offset, uint32_t si
 	while (adv_sgl_next(&cursor, &piece)) {
 		const struct adv_grant *grant = adv_sge_grant(&sgl->who, &piece, &failure);
 
-		if (!grant)
+		if (!grant || !adv_grant_allows_direct(grant, &sgl->who))
 			return false;
 		vector->parts[vector->count++] =
 			(struct iovec){ adv_pointer(adv_grant_address(grant, piece.addr)),

@@ -112,7 +112,8 @@ bool adv_directory_resolve(const struct adv_directory *directory, const struct a
 		return false;
 	adv_load_once(&grant, &listed->grant, sizeof(grant));
 	*address = adv_grant_address(&grant, sge->addr);
-	return adv_grant_check(&grant, who, sge) == ADV_FAULT_NONE;
+	return adv_grant_check(&grant, who, sge) == ADV_FAULT_NONE &&
+	       adv_grant_allows_direct(&grant, who);
 }
 
 bool adv_directory_has_group(const struct adv_directory *directory, const union ibv_gid *gid)

@@ -1,10 +1,10 @@
-#include "memory/copy.h"
-
+/* Mapped files and on-demand regions. The kernel touches them, so that a fault is an error. */
 #include <linux/futex.h>
 #include <sys/mman.h>
 #include <sys/uio.h>
 
 #include "base/sys.h"
+#include "memory/kind.h"
 
 /* Where a seccomp filter forbids process_vm_readv(2). */
 static bool copy_through_file(void *to, const void *from, size_t size)
@@ -34,7 +34,7 @@ static bool is_forbidden(long result)
 	return result == -EPERM || result == -ENOSYS;
 }
 
-bool adv_fragile_read(void *to, const void *from, size_t size)
+static bool fragile_read(void *to, const void *from, size_t size)
 {
 	long copied = copy_in_kernel(SYS_process_vm_writev, from, to, size);
 
@@ -48,7 +48,7 @@ static bool write_unordered(char *to, const char *from, size_t size)
 	return is_forbidden(copied) ? copy_through_file(to, from, size) : copied == (long)size;
 }
 
-bool adv_fragile_write(void *to, const void *from, size_t size)
+static bool fragile_write(void *to, const void *from, size_t size)
 {
 	size_t body = size - ADV_MIN(size, ADV_TAIL_SIZE);
 
@@ -58,7 +58,8 @@ bool adv_fragile_write(void *to, const void *from, size_t size)
 	return write_unordered((char *)to + body, (const char *)from + body, size - body);
 }
 
-bool adv_fragile_touch(void *address)
+/* Makes a word present and writable. */
+static bool touch(void *address)
 {
 	uint32_t nobody = 0;
 
@@ -66,3 +67,22 @@ bool adv_fragile_touch(void *address)
 	return ADV_SYSCALL(futex, &nobody, FUTEX_WAKE_OP_PRIVATE, 0, 0L, address,
 			   FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_LT, 0)) >= 0;
 }
+
+static bool fragile_atomic(void *word, const struct adv_atomic *atomic, uint64_t *old)
+{
+	return touch(word) && adv_plain_memory.atomic(word, atomic, old);
+}
+
+static bool is_file(const struct adv_mapping *mapping)
+{
+	return mapping->file_backed;
+}
+
+const struct adv_memory_ops adv_fragile_memory = {
+	.claims_mapping = is_file,
+	.read = fragile_read,
+	.write = fragile_write,
+	.atomic = fragile_atomic,
+	.direct_read = true,
+	.direct_write = true,
+};
