@@ -3,6 +3,7 @@
 #include "base/clock.h"
 
 #define PREFETCH_AHEAD 4
+#define LARGEST_PREFETCH ADV_KIB
 /* A one-sided operation should not depend on the peer's program; a SEND is for that program. */
 #define ONE_SIDED_PATIENCE_NS (20 * ADV_MICROSECOND)
 #define SEND_PATIENCE_NS (200 * ADV_MICROSECOND)
@@ -41,6 +42,18 @@ void adv_outbound_enqueue(struct adv_outbound *out, struct adv_qp *qp)
 	sender->queued_on = out;
 }
 
+/* Claims the lines that a later message of this size will fill. */
+static void prefetch_data(const struct adv_outbound *out, uint32_t size)
+{
+	uint32_t span = (uint32_t)adv_align_up(size, ADV_CACHE_LINE);
+
+	for (uint32_t at = 0; span <= LARGEST_PREFETCH && at < span; at += ADV_CACHE_LINE)
+		__builtin_prefetch(out->peer.ring->data +
+					   (out->data_filled + PREFETCH_AHEAD * span + at) %
+						   ADV_RING_DATA,
+				   1);
+}
+
 void adv_outbound_publish(struct adv_outbound *out, struct adv_qp *qp,
 			  const struct adv_request *request, uint32_t qpn, uint8_t flags,
 			  struct adv_chunk chunk)
@@ -63,8 +76,11 @@ void adv_outbound_publish(struct adv_outbound *out, struct adv_qp *qp,
 	/* Pairs with the acquire in adv_inbound_next(). */
 	atomic_store_explicit(&record->lap, adv_lap_of(position), memory_order_release);
 	/* Only in a stream: a responder that has caught up would have to fetch the line back. */
-	if (position - out->retired >= PREFETCH_AHEAD)
+	if (position - out->retired >= PREFETCH_AHEAD) {
 		__builtin_prefetch(record + PREFETCH_AHEAD, 1);
+		if (!(flags & ADV_RECORD_WHOLE))
+			prefetch_data(out, chunk.size);
+	}
 
 	shadow->qp = tracked ? qp : NULL;
 	shadow->attempt = qp->sq.attempt;
