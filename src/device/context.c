@@ -34,6 +34,7 @@ int adv_open_context(struct ibv_device *device, struct adv_context **opened)
 		free(context);
 		return error;
 	}
+	context->holders = 1;
 	TAILQ_INIT(&context->events);
 	/* There is no command file, but programs dup(2) it before they learn that. */
 	context->verbs.context = (struct ibv_context){ .device = device,
@@ -53,7 +54,12 @@ void adv_close_context(struct adv_context *context)
 	adv_async_cancel(&context->verbs.context, NULL);
 	adv_notifier_close(&context->notifier);
 	context->closed = true;
-	if (!context->cqs)
+	adv_context_release(context);
+}
+
+void adv_context_release(struct adv_context *context)
+{
+	if (--context->holders == 0)
 		free(context);
 }
 
@@ -139,8 +145,12 @@ int adv_get_async_event(struct adv_context *context, struct ibv_async_event *eve
 
 	ADV_LOCKED();
 	while (!(queued = TAILQ_FIRST(&context->events))) {
+		context->holders++;
+
 		int error = adv_notifier_wait(&context->notifier);
 
+		error = context->closed ? -EBADF : error;
+		adv_context_release(context);
 		if (error)
 			return error;
 	}

@@ -18,7 +18,8 @@ struct adv_context {
 	struct verbs_context verbs;
 	struct adv_notifier notifier;
 	TAILQ_HEAD(, adv_async_event) events;
-	unsigned cqs; /* Their timers refer to the context, even after it is closed. */
+	/* Its opener, its CQs, and threads that wait for its events: all may outlast the close. */
+	unsigned holders;
 	bool closed;
 };
 
@@ -31,6 +32,7 @@ static inline struct adv_context *adv_context_of(struct ibv_context *context)
 int adv_open_context(struct ibv_device *device, struct adv_context **opened);
 /* As the kernel does, this destroys the QPs and keys that are left. */
 void adv_close_context(struct adv_context *context);
+void adv_context_release(struct adv_context *context);
 void adv_query_device(struct ibv_device_attr_ex *attr);
 int adv_get_async_event(struct adv_context *context, struct ibv_async_event *event);
 

@@ -91,7 +91,7 @@ int adv_create_cq(struct ibv_context *context, const struct ibv_cq_init_attr_ex 
 	cq->overrun_timer.expired = fail_qps;
 
 	ADV_LOCKED();
-	adv_context_of(context)->cqs++;
+	adv_context_of(context)->holders++;
 	adv_channel_attach(cq);
 	*created = cq;
 	return 0;
@@ -126,8 +126,7 @@ static int retire(struct adv_cq *cq)
 	adv_timer_stop(&cq->overrun_timer);
 	adv_channel_detach(cq);
 	adv_async_cancel(cq->ibv.context, &cq->async_delivered);
-	if (--context->cqs == 0 && context->closed)
-		free(context);
+	adv_context_release(context);
 	return 0;
 }
 
@@ -165,6 +164,8 @@ static ADV_COLD bool overflow(struct adv_cq *cq)
 		release(&cq->entries[cq->head++ & cq->mask]);
 		return true;
 	}
+	/* The CQ's QPs fail, but not here: one of them is in the middle of completing. */
+	adv_timer_start(&cq->overrun_timer, 0);
 	if (cq->overrun)
 		return false;
 	cq->overrun = true;
@@ -176,8 +177,6 @@ static ADV_COLD bool overflow(struct adv_cq *cq)
 		cq->ibv.context,
 		(struct ibv_async_event){ .element.cq = &cq->ibv, .event_type = IBV_EVENT_CQ_ERR },
 		&cq->async_delivered);
-	/* Not here: one of those QPs is in the middle of completing. */
-	adv_timer_start(&cq->overrun_timer, 0);
 	return false;
 }
 

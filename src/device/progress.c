@@ -327,8 +327,9 @@ static bool decide_trust(bool timed_out)
 }
 
 /*
- * Works until nothing has come for a while. Returns true if it stopped with more to do. The spinning
- * may be keeping the application off this core, so it lasts as long as the wake-ups that it has saved.
+ * Works until nothing has come for a while. Returns true if it stopped with more to do. The
+ * spinning may be keeping the application off this core, so it lasts as long as the wake-ups that
+ * it has saved.
  */
 static bool engine_serve(void)
 {
@@ -362,7 +363,8 @@ static bool engine_serve(void)
 		idle_since = idle_since ? idle_since : now;
 		if (now - idle_since > ADV_MIN((wake_ups_saved + 1) * WAKE_UP_NS, SPIN_NS))
 			break;
-		more = now - start > LONGEST_TURN_NS || polls() > progress.polls_seen + POLLS_AFTER_ARMING;
+		more = now - start > LONGEST_TURN_NS ||
+		       polls() > progress.polls_seen + POLLS_AFTER_ARMING;
 	}
 	if (patient && (more || wake_ups_saved >= WAKE_UPS_THAT_PAY))
 		adv_backoff_won(&progress.engine_spin);

@@ -293,6 +293,25 @@ SOLO_TEST(overrun_is_an_event_and_a_full_cq_is_not)
 	expect_explanation("cq-overrun");
 }
 
+TEST(qp_that_comes_to_an_overrun_cq_fails_too)
+{
+	struct ibv_cq *cq = make_cq(4);
+	struct ibv_qp *flooder = flushing_into(cq);
+
+	for (int i = 0; i <= cq->cqe; i++)
+		post(flooder, .opcode = SEND);
+	expect_event(IBV_EVENT_CQ_ERR, cq);
+	linger();
+
+	struct ibv_qp *late = connected_qp(.send_cq = cq);
+
+	if (is_requester()) {
+		post(late, .opcode = WRITE);
+		await_state(late, IBV_QPS_ERR);
+	}
+	expect_explanation("cq-overrun");
+}
+
 TEST(resizing_keeps_the_entries)
 {
 	struct ibv_cq *cq = make_cq(7);

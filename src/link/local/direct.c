@@ -1,6 +1,7 @@
 #include "link/local/direct.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/uio.h>
@@ -53,11 +54,20 @@ static void *map_guard(void)
 			    MAP_PRIVATE | MAP_ANONYMOUS, -1);
 }
 
+/* is_running() asks /proc about a peer, so /proc must number processes as we do. */
+static bool proc_is_ours(void)
+{
+	char pid[16] = "";
+
+	syscall(SYS_readlinkat, AT_FDCWD, "/proc/self", pid, sizeof(pid) - 1);
+	return strtol(pid, NULL, 10) == getpid();
+}
+
 void adv_direct_prepare(struct adv_peer *peer)
 {
 	void *old = peer->guard;
 
-	peer->guard = adv_settings()->no_direct ? NULL : map_guard();
+	peer->guard = adv_settings()->no_direct || !proc_is_ours() ? NULL : map_guard();
 	peer->ours->guard = (uintptr_t)peer->guard;
 	adv_sys_munmap(old, 1);
 }
@@ -65,6 +75,7 @@ void adv_direct_prepare(struct adv_peer *peer)
 void adv_direct_close(struct adv_peer *peer)
 {
 	adv_sys_munmap(peer->guard, 1);
+	peer->guard = NULL;
 }
 
 static long copy_vectors(const struct adv_peer *peer, bool push, const struct vector *ours,
@@ -94,8 +105,8 @@ static const char *obstacle(const struct adv_peer *peer, const struct adv_hello 
 
 	if (adv_settings()->no_direct || !hello->allows_direct)
 		return "--no-direct";
-	if (hello->pid != peer->pid)
-		return "the processes are in different PID namespaces";
+	if (hello->pid != peer->pid || !peer->guard || !peer->theirs->guard)
+		return "the processes, or their /proc, are in different PID namespaces";
 	start_vector(&ours, (uintptr_t)&byte);
 	start_vector(&theirs, peer->theirs->guard);
 	/* Later calls, with the page present and the caches warm, show what a call costs. */
@@ -239,7 +250,7 @@ static bool is_running(pid_t pid, pid_t tid)
 static void await_copy(struct adv_peer *peer, uint64_t copy)
 {
 	const struct timespec nap = adv_timespec(NAP_NS);
-	bool revoked = false;
+	bool revoked = !peer->guard;
 
 	for (unsigned spins = 0; peer->theirs->copying == copy; spins++) {
 		if (spins < SPINS_BEFORE_ASKING) {
@@ -270,4 +281,16 @@ void adv_direct_quiesce(void)
 				await_copy(peer, copy);
 		}
 	}
+}
+
+void adv_direct_shut_out(struct adv_peer *peer)
+{
+	if (!peer->guard)
+		return;
+	adv_direct_close(peer);
+
+	uint64_t copy = peer->theirs->copying;
+
+	if (copy)
+		await_copy(peer, copy);
 }

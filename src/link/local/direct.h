@@ -23,6 +23,8 @@ void adv_direct_admit(void);
 
 void adv_direct_prepare(struct adv_peer *peer);
 void adv_direct_open(struct adv_peer *peer, const struct adv_hello *hello);
+/* For a peer that is being dropped, and may still be running: it cannot copy once this returns. */
+void adv_direct_shut_out(struct adv_peer *peer);
 void adv_direct_close(struct adv_peer *peer);
 
 /*

@@ -165,6 +165,7 @@ static void peer_ready(struct adv_watch *watch, uint32_t events)
 	adv_progress_settle();
 	adv_watch_stop(watch);
 	peer->broken = true;
+	adv_direct_shut_out(peer);
 	if (peer->role == ADV_REQUESTER)
 		adv_outbound_fail(adv_outbound_of(peer));
 	free_peer(peer);
