@@ -8,6 +8,7 @@ function(bench_program name)
 	target_link_libraries(bench-${name} PRIVATE ${ARGN})
 endfunction()
 
+bench_program(cache_line)
 bench_program(connections rdmacm ibverbs)
 bench_program(guarded_write)
 bench_program(mpi PkgConfig::open_mpi)
