@@ -67,6 +67,7 @@ struct adv_outbound {
 	struct adv_backoff polling_helps;
 	uint64_t last_direct_ns;
 	unsigned directs_in_a_row;
+	bool ring_was_faster;
 	uint64_t since_trial, trial_bytes;
 
 	struct adv_shadow shadows[ADV_RING_RECORDS];

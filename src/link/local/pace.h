@@ -37,4 +37,4 @@ void adv_pace_direct_copied(struct adv_pace *pace, uint64_t start_ns, uint32_t s
 
 /* For a message that both processes are there to work on. */
 bool adv_pace_favours_ring(const struct adv_pace *ours, const struct adv_pace *theirs,
-			   uint32_t size);
+			   uint32_t size, bool did_before);

@@ -60,8 +60,10 @@ static bool ring_is_faster(struct adv_outbound *out, struct adv_sender *sender, 
 	if (sender->awaits_direct)
 		return false;
 
-	bool faster = adv_pace_favours_ring(&out->peer.ours->pace, &out->peer.theirs->pace, size);
+	bool faster = adv_pace_favours_ring(&out->peer.ours->pace, &out->peer.theirs->pace, size,
+					    out->ring_was_faster);
 
+	out->ring_was_faster = faster;
 	out->since_trial += size;
 	if (out->since_trial < ADV_MAX(TRIAL_EVERY, (uint64_t)size * TRIAL_ONE_IN))
 		return faster;
