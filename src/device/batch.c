@@ -17,6 +17,7 @@ struct adv_batch {
 	int error;
 	bool building;
 	struct ibv_send_wr wr;
+	struct adv_flush_spec flush;
 	struct ibv_sge *sge;
 	char *inline_data;
 	char *wqes;
@@ -38,6 +39,7 @@ static const struct {
 	{ IBV_QP_EX_WITH_BIND_MW, IBV_WR_BIND_MW },
 	{ IBV_QP_EX_WITH_SEND_WITH_INV, IBV_WR_SEND_WITH_INV },
 	{ IBV_QP_EX_WITH_ATOMIC_WRITE, IBV_WR_ATOMIC_WRITE },
+	{ ADV_QP_EX_WITH_FLUSH, ADV_WR_FLUSH },
 };
 
 static struct adv_batch *batch_of(struct ibv_qp_ex *ex)
@@ -77,6 +79,8 @@ static int build(const struct adv_qp *qp, struct adv_batch *batch)
 
 	void *wqe = batch->wqes + (size_t)batch->count++ * qp->sq.stride;
 
+	if (adv_unlikely(batch->wr.opcode == ADV_WR_FLUSH))
+		return adv_send_wqe_build_flush(qp, &batch->wr, &batch->flush, wqe);
 	return adv_send_wqe_build(qp, &batch->wr, wqe);
 }
 
@@ -224,6 +228,13 @@ static void atomic_write(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address, 
 	set_inline_data(ex, (void *)value, ADV_ATOMIC_SIZE);
 }
 
+static void flush(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address, size_t length,
+		  uint8_t type, uint8_t level)
+{
+	begin_rdma(ex, ADV_WR_FLUSH, rkey, address);
+	batch_of(ex)->flush = (struct adv_flush_spec){ length, type, level };
+}
+
 static void bind_mw(struct ibv_qp_ex *ex, struct ibv_mw *mw, uint32_t rkey,
 		    const struct ibv_mw_bind_info *info)
 {
@@ -289,16 +300,19 @@ static void send_tso(struct ibv_qp_ex *ex, void *header, uint16_t header_size, u
 
 static void newer_request(struct ibv_qp_ex *ex)
 {
-	refuse_request(ex, "ibv_wr_flush, or any later ibv_wr_* request");
+	refuse_request(ex, "the ibv_wr_* requests that are newer than ibv_wr_flush");
 }
 
 /* Callers do not check that an ibv_qp_ex is as long as their own header says. */
 static void fill_newer_functions(struct adv_qp *qp)
 {
+	__typeof__(flush) *wr_flush = flush;
 	void (*function)(struct ibv_qp_ex *) = newer_request;
+	char *at = (char *)(&qp->ex.wr_atomic_write + 1);
 	char *end = (char *)qp->ex_growth + sizeof(qp->ex_growth);
 
-	for (char *at = (char *)(&qp->ex.wr_atomic_write + 1); at < end; at += sizeof(function))
+	memcpy(at, &wr_flush, sizeof(wr_flush));
+	for (at += sizeof(wr_flush); at < end; at += sizeof(function))
 		memcpy(at, &function, sizeof(function));
 }
 

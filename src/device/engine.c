@@ -93,8 +93,7 @@ static void dispatch(const struct epoll_event *events, int count, unsigned watch
 	}
 }
 
-/* From Linux 6.12, a thread with a short slice preempts a spinning one as soon as it wakes. */
-static void ask_for_short_slice(void)
+void adv_thread_ask_for_short_slice(void)
 {
 	struct scheduling scheduling = { 0 };
 
@@ -110,7 +109,7 @@ static void *run(void *unused)
 	int timeout_ms = 0;
 
 	prctl(PR_SET_NAME, "adverb-engine");
-	ask_for_short_slice();
+	adv_thread_ask_for_short_slice();
 	for (;;) {
 		struct epoll_event events[EVENT_BATCH];
 		unsigned watches_stopped = engine.watches_stopped;
@@ -169,8 +168,7 @@ static int open_descriptors(void)
 	return error ? error : add_watch(&engine.alarm, EPOLLIN);
 }
 
-/* The application's signals must never be delivered to our thread. */
-static int start_thread(void)
+int adv_thread_start(void *(*function)(void *))
 {
 	sigset_t all;
 	sigset_t saved;
@@ -179,7 +177,7 @@ static int start_thread(void)
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
 
-	int error = pthread_create(&thread, NULL, run, NULL);
+	int error = pthread_create(&thread, NULL, function, NULL);
 
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 	return error ? -error : -pthread_detach(thread);
@@ -195,7 +193,7 @@ int adv_engine_start(void)
 	int error = open_descriptors();
 
 	if (!error)
-		error = start_thread();
+		error = adv_thread_start(run);
 	if (error) {
 		close_descriptors();
 		return adv_refuse_resource(error, "the device's thread");

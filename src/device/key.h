@@ -9,13 +9,15 @@
 #include <infiniband/verbs.h>
 
 #include "base/table.h"
+#include "device/flush.h"
 #include "device/limits.h"
 #include "memory/kind.h"
 
 #define ADV_KEY_TAG_BITS 8
 #define ADV_KEY_TAG_MASK 0xffU
-#define ADV_REMOTE_ACCESS \
-	(IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
+#define ADV_REMOTE_ACCESS                                                              \
+	(IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC | \
+	 ADV_FLUSH_ACCESS)
 
 /* It holds no pointer, so that a link can show it to peers. */
 struct adv_grant {

@@ -14,16 +14,33 @@
 #define KNOWN_ACCESS                                                                               \
 	(IBV_ACCESS_LOCAL_WRITE | ADV_REMOTE_ACCESS | IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | \
 	 IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB)
-#define FLUSH_ACCESS (3U << 8) /* IBV_ACCESS_FLUSH_*, which are newer than Debian's headers */
 /* Far from the lkey, so that an off-by-one key is not mistaken for the other. */
 #define RKEY_FLIP 0x80000080U
 
 struct survey {
 	uint64_t good_until;
-	bool needs_write, forbidden;
+	bool needs_write, needs_file, forbidden;
+	int error;
 	enum adv_memory_kind kind;
 	struct adv_mapping last;
 };
+
+static bool note_kind(const struct adv_mapping *mapping, void *argument)
+{
+	struct survey *survey = argument;
+
+	survey->error = adv_memory_extend(&survey->kind, mapping);
+	return !survey->error;
+}
+
+static ADV_COLD int refuse_volatile(const char *what)
+{
+	return adv_refuse(
+		EINVAL, ADV_WHY_MR_NOT_DURABLE,
+		"a region with IBV_ACCESS_FLUSH_PERSISTENT includes %s, which no flush can "
+		"make durable. Map a file with MAP_SHARED, or drop the flag.",
+		what);
+}
 
 static bool survey_mapping(const struct adv_mapping *mapping, void *argument)
 {
@@ -35,9 +52,13 @@ static bool survey_mapping(const struct adv_mapping *mapping, void *argument)
 	survey->forbidden = survey->needs_write ? !mapping->writable : !mapping->readable;
 	if (survey->forbidden)
 		return false;
-	survey->kind = adv_memory_extend(survey->kind, mapping);
+	if (survey->needs_file && !adv_mapping_is_shared_file(mapping)) {
+		survey->error = refuse_volatile(mapping->file_backed ? "a private mapping of a file"
+								     : "anonymous memory");
+		return false;
+	}
 	survey->good_until = mapping->end;
-	return true;
+	return note_kind(mapping, survey);
 }
 
 static int refuse_memory(const struct adv_mr_spec *spec, const struct survey *survey)
@@ -70,22 +91,32 @@ static int check_memory(const struct adv_mr_spec *spec, enum adv_memory_kind *ki
 {
 	uint64_t start = (uintptr_t)spec->address;
 	struct survey survey = { .good_until = start,
-				 .needs_write = spec->access & IBV_ACCESS_LOCAL_WRITE };
+				 .needs_write = spec->access & IBV_ACCESS_LOCAL_WRITE,
+				 .needs_file = spec->access & ADV_ACCESS_FLUSH_PERSISTENT };
 	int claimed = adv_memory_claim_range(start, spec->length, kind);
 
+	if (claimed > 0 && survey.needs_file)
+		return refuse_volatile("a device's memory");
 	if (claimed)
 		return ADV_MIN(claimed, 0);
-	*kind = ADV_MEMORY_FRAGILE;
-	if (spec->access & IBV_ACCESS_ON_DEMAND)
-		return 0;
 
-	int error = adv_maps_walk(start, start + spec->length, survey_mapping, &survey);
+	/* An on-demand region may have anything in it, but an explicit one may start with DAX. */
+	bool on_demand = spec->access & IBV_ACCESS_ON_DEMAND;
+	bool implicit = on_demand && spec->length == SIZE_MAX;
+	int error = implicit ? 0
+			     : adv_maps_walk(start, start + spec->length,
+					     on_demand ? note_kind : survey_mapping, &survey);
 
 	if (error)
 		return adv_refuse_resource(error, "the list of mappings from /proc/self/maps");
-	if (survey.good_until < start + spec->length)
+	if (survey.error)
+		return survey.error;
+	if (!on_demand && survey.good_until < start + spec->length)
 		return refuse_memory(spec, &survey);
 	*kind = survey.kind;
+	/* A file may be mapped there later. */
+	if (on_demand)
+		*kind = adv_memory_mix(*kind, ADV_MEMORY_FRAGILE);
 	return 0;
 }
 
@@ -94,9 +125,6 @@ static int check_spec(const struct adv_mr_spec *spec, enum adv_memory_kind *kind
 	unsigned access = spec->access & ~IBV_ACCESS_OPTIONAL_RANGE;
 	unsigned writers = access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC);
 
-	if (access & FLUSH_ACCESS)
-		return adv_refuse(EOPNOTSUPP, ADV_WHY_UNSUPPORTED,
-				  "the device has no FLUSH. Leave out IBV_ACCESS_FLUSH_*.");
 	if (access & ~KNOWN_ACCESS)
 		return adv_refuse(EINVAL, ADV_WHY_BAD_ARGUMENT,
 				  "a region's access flags have the unknown bits %#x.",

@@ -123,7 +123,9 @@ bool adv_mw_bind(const struct adv_bind *bind, const struct adv_accessor *who)
 	key->grant = region->grant;
 	key->grant.lkey = 0;
 	key->grant.rkey = bind->rkey;
-	key->grant.access = bind->access & ADV_REMOTE_ACCESS;
+	/* Only the region's registration has checked that its memory can be made durable. */
+	key->grant.access = bind->access & ADV_REMOTE_ACCESS &
+			    (region->grant.access | ~ADV_ACCESS_FLUSH_PERSISTENT);
 	key->grant.qpn = bind->window_type == IBV_MW_TYPE_2 ? who->qpn : 0;
 	key->grant.iova = (bind->access & IBV_ACCESS_ZERO_BASED) ? 0 : bind->iova;
 	key->grant.length = bind->length;

@@ -1,5 +1,6 @@
 #include "device/request.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -27,6 +28,8 @@ const struct adv_opcode adv_opcodes[ADV_OPCODES] = {
 					  IBV_ACCESS_REMOTE_ATOMIC, IBV_WC_FETCH_ADD },
 	[IBV_WR_ATOMIC_WRITE] = { "ATOMIC_WRITE", RELIABLE, ADV_IS_ATOMIC, IBV_ACCESS_REMOTE_WRITE,
 				  IBV_WC_ATOMIC_WRITE },
+	/* The key alone decides: programs do not add the flush rights to qp_access_flags. */
+	[ADV_WR_FLUSH] = { "FLUSH", RELIABLE, ADV_FETCHES | ADV_IS_FLUSH, 0, ADV_WC_FLUSH },
 	[IBV_WR_LOCAL_INV] = { "LOCAL_INV", CONNECTED, ADV_IS_LOCAL, 0, IBV_WC_LOCAL_INV },
 	[IBV_WR_BIND_MW] = { "BIND_MW", CONNECTED, ADV_IS_LOCAL, 0, IBV_WC_BIND_MW },
 };
@@ -51,6 +54,7 @@ static const struct {
 	[ADV_MISALIGNED] = { ADV_WHY_ATOMIC_ALIGNMENT, IBV_WC_REM_INV_REQ_ERR },
 	[ADV_NO_SUCH_SRQ] = { ADV_WHY_XRC_SRQ, IBV_WC_REM_INV_REQ_ERR },
 	[ADV_RECV_TOO_SMALL] = { ADV_WHY_RECV_TOO_SMALL, IBV_WC_REM_INV_REQ_ERR },
+	[ADV_FLUSH_FAILED] = { ADV_WHY_FLUSH_FAILED, IBV_WC_REM_OP_ERR },
 	[ADV_BAD_RKEY] = { ADV_WHY_RKEY, IBV_WC_REM_ACCESS_ERR },
 	[ADV_BAD_INVALIDATE] = { ADV_WHY_RKEY, IBV_WC_REM_ACCESS_ERR },
 	[ADV_BAD_RECV_KEY] = { ADV_WHY_LKEY, IBV_WC_REM_OP_ERR },
@@ -119,9 +123,8 @@ static void describe_key(const struct adv_refusal *refusal, const struct adv_req
 					   .length = refusal->length };
 
 	if (refusal->reason == ADV_BAD_RKEY) {
-		failure.sge =
-			(struct ibv_sge){ request->remote_addr, request->length, request->rkey };
-		failure.access = adv_request_opcode(request)->remote_access;
+		failure.sge = adv_request_target(request);
+		failure.access = adv_request_access(request);
 	}
 	SAY("%s", ADV_KEY_FAILURE_TEXT(&failure));
 }
@@ -157,6 +160,13 @@ static void describe(const struct adv_refusal *refusal, const struct adv_request
 			   request->srqn);
 	case ADV_RECV_TOO_SMALL:
 		return SAY("the receive has room for %u B. Post larger receives.", refusal->value);
+	case ADV_FLUSH_FAILED:
+		if (refusal->value == ENODEV)
+			return SAY(
+				"the on-demand region did not hold this devdax mapping when it was "
+				"registered. Map it first, and register it by its address.");
+		return SAY("the data is not durable: %s. Check the responder's disk.",
+			   strerror((int)refusal->value));
 	case ADV_BAD_RKEY:
 	case ADV_BAD_INVALIDATE:
 		return describe_key(refusal, request, text, size);
@@ -177,5 +187,5 @@ void adv_refusal_explain(const struct adv_refusal *refusal, const struct adv_req
 	describe(refusal, request, text, sizeof(text));
 	adv_explain(faulted ? ADV_WHY_MEMORY_FAULT : outcomes[refusal->reason].id,
 		    "%s of %u B from QP %#x to QP %#x: %s", name ? name : "request",
-		    request->length, from_qpn, to_qpn, text);
+		    adv_request_target(request).length, from_qpn, to_qpn, text);
 }

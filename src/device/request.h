@@ -4,6 +4,7 @@
 #include <infiniband/verbs.h>
 
 #include "base/util.h"
+#include "device/flush.h"
 
 #define ADV_OPCODES 16
 #define ADV_ATOMIC_SIZE 8U
@@ -15,6 +16,7 @@ enum adv_trait {
 	ADV_FETCHES = 1 << 3, /* Data comes back: it counts against the read depth. */
 	ADV_IS_ATOMIC = 1 << 4,
 	ADV_IS_LOCAL = 1 << 5, /* It never reaches a link. */
+	ADV_IS_FLUSH = 1 << 6,
 };
 
 struct adv_opcode {
@@ -31,12 +33,18 @@ extern const struct adv_opcode adv_opcodes[ADV_OPCODES];
 /* It holds no pointer, so that a link can pass it on as it is. */
 struct adv_request {
 	uint8_t opcode;
-	uint8_t solicited;
+	union {
+		uint8_t solicited;
+		uint8_t flush_flags; /* enum adv_flush_flag */
+	};
 	uint8_t mtu;	   /* The requester's, as an enum ibv_mtu */
 	uint8_t in_flight; /* READs and atomics, with this one */
 	uint32_t psn;
 	uint32_t length;
-	uint32_t imm; /* Or the key to invalidate */
+	union {
+		uint32_t imm;	       /* Or the key to invalidate */
+		uint32_t flush_length; /* A FLUSH has no payload, so its length is 0. */
+	};
 	union {
 		uint32_t rkey;
 		uint32_t qkey;
@@ -74,6 +82,24 @@ static inline bool adv_request_has(const struct adv_request *request, enum adv_t
 	return adv_request_opcode(request)->traits & trait;
 }
 
+/* What the rkey must allow. */
+static inline uint32_t adv_request_access(const struct adv_request *request)
+{
+	if (!adv_request_has(request, ADV_IS_FLUSH))
+		return adv_request_opcode(request)->remote_access;
+	return ((request->flush_flags & ADV_FLUSH_GLOBAL) ? ADV_ACCESS_FLUSH_GLOBAL : 0) |
+	       ((request->flush_flags & ADV_FLUSH_PERSISTENT) ? ADV_ACCESS_FLUSH_PERSISTENT : 0);
+}
+
+/* The remote memory that it names. */
+static inline struct ibv_sge adv_request_target(const struct adv_request *request)
+{
+	bool flush = adv_request_has(request, ADV_IS_FLUSH);
+
+	return (struct ibv_sge){ request->remote_addr,
+				 flush ? request->flush_length : request->length, request->rkey };
+}
+
 static inline unsigned adv_mtu_shift(unsigned mtu)
 {
 	return 7 + mtu;
@@ -109,6 +135,7 @@ enum adv_reason {
 	ADV_MISALIGNED,
 	ADV_NO_SUCH_SRQ,
 	ADV_RECV_TOO_SMALL, /* The receive's length */
+	ADV_FLUSH_FAILED,   /* An errno */
 	ADV_BAD_RKEY,	    /* An enum adv_fault */
 	ADV_BAD_INVALIDATE, /* An enum adv_fault */
 	ADV_BAD_RECV_KEY,   /* An enum adv_fault */

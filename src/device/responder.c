@@ -47,6 +47,8 @@ bool adv_gate_admits(const struct adv_gate *gate, struct adv_origin origin,
 		return true;
 	if ((opcode->traits & ADV_FETCHES) && request->in_flight > gate->read_depth)
 		return refuse(refusal, ADV_READ_DEPTH, gate->read_depth);
+	if ((opcode->traits & ADV_IS_FLUSH) && (request->length || !adv_request_access(request)))
+		return refuse(refusal, ADV_BAD_OPCODE, 0);
 	if ((opcode->traits & ADV_IS_ATOMIC) && request->length != ADV_ATOMIC_SIZE)
 		return refuse(refusal, ADV_BAD_OPCODE, 0);
 	if ((opcode->traits & ADV_IS_ATOMIC) && request->remote_addr % ADV_ATOMIC_SIZE)
@@ -144,6 +146,15 @@ static void explain_recv_key(const struct adv_qp *qp, const struct adv_key_failu
 		    "a receive on QP %#x: %s", qp->number, ADV_KEY_FAILURE_TEXT(failure));
 }
 
+static enum ibv_event_type event_for(const struct adv_refusal *refusal)
+{
+	enum ibv_wc_status status = adv_refusal_status(refusal);
+
+	if (status == IBV_WC_REM_OP_ERR)
+		return IBV_EVENT_QP_FATAL;
+	return status == IBV_WC_REM_ACCESS_ERR ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR;
+}
+
 /* Acts on a refusal. The requester's retries deal with all but the last group of reasons. */
 static ADV_COLD bool reject(struct adv_qp *qp, const struct adv_request *request,
 			    const struct adv_refusal *refusal)
@@ -162,9 +173,7 @@ static ADV_COLD bool reject(struct adv_qp *qp, const struct adv_request *request
 	else if (qp->type == IBV_QPT_UC)
 		return false; /* The message is dropped, and the QP goes on. */
 	else
-		adv_qp_raise(qp, adv_refusal_status(refusal) == IBV_WC_REM_ACCESS_ERR
-					 ? IBV_EVENT_QP_ACCESS_ERR
-					 : IBV_EVENT_QP_REQ_ERR);
+		adv_qp_raise(qp, event_for(refusal));
 	adv_qp_fail(qp);
 	return false;
 }
@@ -196,9 +205,10 @@ static bool begin_rdma(struct adv_qp *qp, const struct adv_request *request, uin
 	struct adv_incoming *incoming = &qp->incoming;
 	struct adv_key_failure failure;
 
-	incoming->target = (struct ibv_sge){ request->remote_addr, request->length, request->rkey };
-	incoming->sgl =
-		(struct adv_sgl){ &incoming->target, 1, { pd, qp->number, opcode->remote_access } };
+	incoming->target = adv_request_target(request);
+	incoming->sgl = (struct adv_sgl){ &incoming->target,
+					  1,
+					  { pd, qp->number, adv_request_access(request) } };
 	/* With no bytes, the key is not looked at (IBA C9-88). */
 	if (request->length && !adv_sge_grant(&incoming->sgl.who, &incoming->target, &failure))
 		return reject_key(qp, request, &failure, refusal);
@@ -269,9 +279,8 @@ bool adv_responder_begin(struct adv_qp *qp, struct adv_origin origin,
 	}
 	incoming->psn = request->psn;
 	incoming->opcode = request->opcode;
-	incoming->active = adv_request_opcode(request)->remote_access
-				   ? begin_rdma(qp, request, pd, refusal)
-				   : begin_send(qp, request, refusal);
+	incoming->active = adv_request_access(request) ? begin_rdma(qp, request, pd, refusal)
+						       : begin_send(qp, request, refusal);
 	return incoming->active;
 }
 
@@ -322,6 +331,52 @@ bool adv_responder_atomic(struct adv_qp *qp, const struct adv_request *request,
 		return true;
 	adv_key_failed(&failure, ADV_FAULT_MEMORY, incoming->sgl.who, incoming->target);
 	return reject_key(qp, request, &failure, refusal);
+}
+
+/* The grant of a FLUSH, or NULL. A whole region is named by its key alone. */
+static const struct adv_grant *flush_grant(const struct adv_incoming *incoming, bool whole,
+					   struct adv_key_failure *failure)
+{
+	const struct adv_key *key = adv_key_find(incoming->target.lkey);
+	struct ibv_sge target = incoming->target;
+
+	if (!whole || !key)
+		return adv_sge_grant(&incoming->sgl.who, &target, failure);
+	target.addr = key->grant.iova;
+	if (!adv_sge_grant(&incoming->sgl.who, &target, failure))
+		return NULL;
+	if (!key->grant.owner_only ||
+	    !adv_remap_has_hole(key->mr, key->grant.address, key->grant.length))
+		return &key->grant;
+	adv_key_failed(failure, ADV_FAULT_UNMAPPED, incoming->sgl.who, target);
+	return NULL;
+}
+
+/* The key is checked at each call: memory that was unmapped meanwhile may have missed its flush. */
+bool adv_responder_persist(struct adv_qp *qp, const struct adv_request *request,
+			   struct adv_flush *flush, struct adv_refusal *refusal)
+{
+	bool whole = request->flush_flags & ADV_FLUSH_WHOLE_REGION;
+	struct adv_key_failure failure;
+	const struct adv_grant *grant = flush_grant(&qp->incoming, whole, &failure);
+
+	if (!grant)
+		return reject_key(qp, request, &failure, refusal);
+
+	uint64_t address = whole ? grant->address : adv_grant_address(grant, request->remote_addr);
+	uint64_t length = whole ? grant->length : request->flush_length;
+
+	/* Earlier requests have all been placed, so they are visible already. */
+	if (!length || !(request->flush_flags & ADV_FLUSH_PERSISTENT) ||
+	    !adv_memory_kinds[grant->kind]->flush)
+		return true;
+	if (flush->state == ADV_FLUSH_IDLE)
+		adv_flush_start(flush, grant->kind, address, length);
+	if (flush->state != ADV_FLUSH_DONE)
+		return true;
+	adv_flush_forget(flush);
+	return !flush->error ||
+	       reject_for(qp, request, ADV_FLUSH_FAILED, (uint32_t)-flush->error, refusal);
 }
 
 static void advance_psn(struct adv_qp *qp, const struct adv_request *request)

@@ -58,6 +58,10 @@ bool adv_responder_copy(struct adv_qp *qp, const struct adv_request *request,
 bool adv_responder_atomic(struct adv_qp *qp, const struct adv_request *request,
 			  struct adv_operands operands, uint64_t *old, struct adv_refusal *refusal);
 
+/* Runs a FLUSH. While it returns true and leaves @flush not idle, call it again later. */
+bool adv_responder_persist(struct adv_qp *qp, const struct adv_request *request,
+			   struct adv_flush *flush, struct adv_refusal *refusal);
+
 void adv_responder_finish(struct adv_qp *qp, const struct adv_request *request);
 
 /* Delivers or drops a datagram, for a QP number or a multicast group. */

@@ -8,6 +8,7 @@
 #include "explain/explain.h"
 
 #define QKEY_FROM_QP 0x80000000U /* IBA 10.2.5 */
+#define SELECT_REGION 1		 /* IBV_FLUSH_MR */
 
 int adv_send_queue_init(struct adv_send_queue *queue, const struct ibv_qp_cap *cap, bool signal_all)
 {
@@ -163,9 +164,35 @@ int adv_send_wqe_build(const struct adv_qp *qp, const struct ibv_send_wr *wr,
 		return error;
 	wqe->simple = !(opcode->traits & ADV_FETCHES) && !wqe->fenced && wqe->num_sge <= 1 &&
 		      !wqe->too_long && wqe->request.length <= ADV_KIB;
-	if (adv_unlikely(opcode->traits & ADV_IS_ATOMIC))
-		return take_atomic(qp, wr, wqe);
+	if (adv_unlikely(opcode->traits & (ADV_IS_ATOMIC | ADV_IS_FLUSH)))
+		return (opcode->traits & ADV_IS_ATOMIC)
+			       ? take_atomic(qp, wr, wqe)
+			       : refuse_request(qp, wr, "only ibv_wr_flush() can describe one");
 	return qp->type == IBV_QPT_UD ? take_destination(qp, wr, wqe) : 0;
+}
+
+int adv_send_wqe_build_flush(const struct adv_qp *qp, const struct ibv_send_wr *wr,
+			     const struct adv_flush_spec *spec, struct adv_send_wqe *wqe)
+{
+	bool whole = spec->level == SELECT_REGION;
+	struct ibv_send_wr empty_read = *wr;
+
+	if (!spec->type || (spec->type & ~(ADV_FLUSH_GLOBAL | ADV_FLUSH_PERSISTENT)))
+		return refuse_request(
+			qp, wr, "its type must be IBV_FLUSH_GLOBAL, IBV_FLUSH_PERSISTENT or both");
+	if (spec->level > SELECT_REGION)
+		return refuse_request(qp, wr, "its level must be IBV_FLUSH_RANGE or IBV_FLUSH_MR");
+	if (!whole && spec->length > UINT32_MAX)
+		return refuse_request(qp, wr, "a range must be under 4 GiB; use IBV_FLUSH_MR");
+	empty_read.opcode = IBV_WR_RDMA_READ;
+	empty_read.num_sge = 0;
+
+	int error = adv_send_wqe_build(qp, &empty_read, wqe);
+
+	wqe->request.opcode = ADV_WR_FLUSH;
+	wqe->request.flush_flags = spec->type | (whole ? ADV_FLUSH_WHOLE_REGION : 0);
+	wqe->request.flush_length = whole ? 0 : (uint32_t)spec->length;
+	return error;
 }
 
 static ADV_COLD int refuse_post(const struct adv_qp *qp)

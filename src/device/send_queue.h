@@ -68,7 +68,15 @@ int adv_post_send(struct adv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr 
 /* Binds a type 1 window, and gives it its next rkey. */
 int adv_bind_mw(struct adv_qp *qp, struct ibv_mw *mw, const struct ibv_mw_bind *bind);
 
+/* The arguments of ibv_wr_flush() for which an ibv_send_wr has no room */
+struct adv_flush_spec {
+	size_t length;
+	uint8_t type, level;
+};
+
 /* For the ibv_wr_*() API. Building needs no lock; posting takes it, and posts all or nothing. */
 int adv_send_wqe_build(const struct adv_qp *qp, const struct ibv_send_wr *wr,
 		       struct adv_send_wqe *wqe);
+int adv_send_wqe_build_flush(const struct adv_qp *qp, const struct ibv_send_wr *wr,
+			     const struct adv_flush_spec *spec, struct adv_send_wqe *wqe);
 int adv_post_wqes(struct adv_qp *qp, const char *wqes, uint32_t count);

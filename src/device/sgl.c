@@ -56,6 +56,10 @@ bool adv_key_failed(struct adv_key_failure *failure, enum adv_fault fault, struc
 
 static const char *missing_right(uint32_t access)
 {
+	if (access == ADV_FLUSH_ACCESS)
+		return "FLUSH_GLOBAL or IBV_ACCESS_FLUSH_PERSISTENT";
+	if (access & ADV_FLUSH_ACCESS)
+		return access == ADV_ACCESS_FLUSH_GLOBAL ? "FLUSH_GLOBAL" : "FLUSH_PERSISTENT";
 	if (access & IBV_ACCESS_REMOTE_ATOMIC)
 		return "REMOTE_ATOMIC";
 	if (access & IBV_ACCESS_REMOTE_WRITE)

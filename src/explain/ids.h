@@ -16,15 +16,18 @@
 	X(BUSY, "busy", ON_FAILURE)                      \
 	X(CM_STATE, "cm-state", ON_FAILURE)              \
 	X(CQ_OVERRUN, "cq-overrun", AT_ONCE)             \
+	X(FLUSH_FAILED, "flush-failed", AT_ONCE)         \
 	X(GID_INDEX, "gid-index", ON_FAILURE)            \
 	X(GRH_MISSING, "grh-missing", AT_ONCE)           \
 	X(LKEY, "lkey", AT_ONCE)                         \
 	X(MEMORY_FAULT, "memory-fault", AT_ONCE)         \
 	X(MR_ACCESS_FLAGS, "mr-access-flags", AT_ONCE)   \
+	X(MR_NOT_DURABLE, "mr-not-durable", AT_ONCE)     \
 	X(MR_READ_ONLY, "mr-read-only", ON_FAILURE)      \
 	X(MR_UNMAPPED, "mr-unmapped", ON_FAILURE)        \
 	X(MTU_MISMATCH, "mtu-mismatch", AT_ONCE)         \
 	X(MW_BIND, "mw-bind", AT_ONCE)                   \
+	X(NO_LIBPMEM, "no-libpmem", AT_ONCE)             \
 	X(NO_LISTENER, "no-listener", ON_FAILURE)        \
 	X(NO_RESOURCES, "no-resources", AT_ONCE)         \
 	X(NO_ROUTE, "no-route", AT_ONCE)                 \

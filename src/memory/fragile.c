@@ -5,6 +5,7 @@
 
 #include "base/sys.h"
 #include "memory/kind.h"
+#include "memory/sync.h"
 
 /* Where a seccomp filter forbids process_vm_readv(2). */
 static bool copy_through_file(void *to, const void *from, size_t size)
@@ -73,6 +74,19 @@ static bool fragile_atomic(void *word, const struct adv_atomic *atomic, uint64_t
 	return touch(word) && adv_plain_memory.atomic(word, atomic, old);
 }
 
+/* It was mapped under an on-demand region, too late for writes to it to have been flushed. */
+static int refuse_devdax(void *address, size_t size)
+{
+	(void)address;
+	(void)size;
+	return -ENODEV;
+}
+
+static int fragile_flush(void *address, size_t size)
+{
+	return adv_sync_files(address, size, refuse_devdax);
+}
+
 static bool is_file(const struct adv_mapping *mapping)
 {
 	return mapping->file_backed;
@@ -83,6 +97,7 @@ const struct adv_memory_ops adv_fragile_memory = {
 	.read = fragile_read,
 	.write = fragile_write,
 	.atomic = fragile_atomic,
+	.flush = fragile_flush,
 	.direct_read = true,
 	.direct_write = true,
 };

@@ -12,6 +12,9 @@ enum adv_memory_kind {
 	ADV_MEMORY_PLAIN,
 	/* A touch might raise SIGBUS or SIGSEGV, so the kernel copies it and reports the fault. */
 	ADV_MEMORY_FRAGILE,
+	/* Persistent memory: fragile, and each store is durable before it returns. */
+	ADV_MEMORY_DEVDAX,
+	ADV_MEMORY_FSDAX, /* Also devdax together with any file */
 
 	ADV_MEMORY_KINDS,
 };
@@ -34,6 +37,8 @@ struct adv_memory_ops {
 	 */
 	int (*claims_range)(uint64_t start, uint64_t length);
 	bool (*claims_mapping)(const struct adv_mapping *mapping);
+	/* For each mapping that it has claimed, unless NULL. Returns 0, or -errno, explained. */
+	int (*prepare)(const struct adv_mapping *mapping);
 
 	/* These three run under the device lock. write() stores the last ADV_TAIL_SIZE bytes last.
 	 */
@@ -41,7 +46,8 @@ struct adv_memory_ops {
 	bool (*write)(void *to, const void *from, size_t size);
 	/* On an aligned word; *@old is what it held. */
 	bool (*atomic)(void *word, const struct adv_atomic *atomic, uint64_t *old);
-	/* Makes a range durable; NULL if nothing can. Any thread; it may be slow. 0 or -errno. */
+	/* Makes past writes durable, without the lock; NULL if there is nothing to do. 0 or -errno.
+	 */
 	int (*flush)(void *address, size_t size);
 
 	/* Whether process_vm_readv(2) and process_vm_writev(2) may stand in for read() and write().
@@ -51,12 +57,14 @@ struct adv_memory_ops {
 
 extern const struct adv_memory_ops *const adv_memory_kinds[ADV_MEMORY_KINDS];
 extern const struct adv_memory_ops adv_plain_memory, adv_fragile_memory;
+extern const struct adv_memory_ops adv_devdax_memory, adv_fsdax_memory;
 
 /* Returns 1 and sets *@kind if a kind claims the range as a whole; else 0, or -errno. */
 int adv_memory_claim_range(uint64_t start, uint64_t length, enum adv_memory_kind *kind);
-/* The kind of a range that has been of @kind so far, and goes on into @mapping. */
-enum adv_memory_kind adv_memory_extend(enum adv_memory_kind kind,
-				       const struct adv_mapping *mapping);
+/* The kind that can serve a range with mappings of both these kinds. */
+enum adv_memory_kind adv_memory_mix(enum adv_memory_kind one, enum adv_memory_kind other);
+/* Updates the *@kind of a range that goes on into @mapping. Returns 0, or -errno, explained. */
+int adv_memory_extend(enum adv_memory_kind *kind, const struct adv_mapping *mapping);
 
 static ADV_INLINE bool adv_memory_read(enum adv_memory_kind kind, void *to, const void *from,
 				       size_t size)

@@ -91,6 +91,9 @@ static int query_mapping(int fd, uint64_t address, struct adv_mapping *mapping)
 	mapping->readable = query.permissions & QUERY_READABLE;
 	mapping->writable = query.permissions & QUERY_WRITABLE;
 	mapping->shared = query.permissions & QUERY_SHARED;
+	mapping->major = query.major;
+	mapping->minor = query.minor;
+	mapping->inode = query.inode;
 	mapping->file_backed = is_file(query.inode, mapping->name);
 	return error;
 }
@@ -105,7 +108,8 @@ static char *skip_field(char *text)
 static void parse_line(char *line, struct adv_mapping *mapping)
 {
 	char *permissions = skip_field(line);
-	char *inode = skip_field(skip_field(skip_field(permissions)));
+	char *device = skip_field(skip_field(permissions));
+	char *inode = skip_field(device);
 
 	mapping->start = strtoull(line, &line, 16);
 	mapping->end = strtoull(line + 1, NULL, 16);
@@ -113,7 +117,10 @@ static void parse_line(char *line, struct adv_mapping *mapping)
 	mapping->writable = permissions[1] == 'w';
 	mapping->shared = permissions[3] == 's';
 	snprintf(mapping->name, sizeof(mapping->name), "%s", skip_field(inode));
-	mapping->file_backed = is_file(strtoull(inode, NULL, 10), mapping->name);
+	mapping->major = (uint32_t)strtoul(device, &device, 16);
+	mapping->minor = (uint32_t)strtoul(device + 1, NULL, 16);
+	mapping->inode = strtoull(inode, NULL, 10);
+	mapping->file_backed = is_file(mapping->inode, mapping->name);
 }
 
 static int walk_text(uint64_t start, uint64_t end, adv_mapping_visitor *visit, void *argument)

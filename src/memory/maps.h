@@ -9,8 +9,16 @@ struct adv_mapping {
 	bool readable, writable, shared;
 	/* A file that can shrink or fill up is behind it, so touching it may raise SIGBUS. */
 	bool file_backed;
+	uint32_t major, minor; /* Of the file system */
+	uint64_t inode;
 	char name[256]; /* A path, "[heap]" or the like, or empty. */
 };
+
+/* Whether stores to it reach a file. */
+static inline bool adv_mapping_is_shared_file(const struct adv_mapping *mapping)
+{
+	return mapping->file_backed && mapping->shared;
+}
 
 /* Return false to stop the walk. */
 typedef bool adv_mapping_visitor(const struct adv_mapping *mapping, void *argument);

@@ -4,8 +4,6 @@
 
 #include "support/work.h"
 
-#define ACCESS_FLUSH_PERSISTENT (1U << 9)
-
 enum {
 	MR_ADDRESS = 1 << 1,
 	MR_FD = 1 << 2,
@@ -60,11 +58,7 @@ TEST(reg_mr_ex_takes_an_address_or_an_allocated_buffer)
 
 SOLO_TEST(registrations_that_the_device_lacks_are_unsupported)
 {
-	void *bytes = allocate(1, KIB);
-
 	expect_null(register_ex(NULL, KIB, MR_FD), EOPNOTSUPP);
-	expect_null(ibv_reg_mr_iova2(default_pd(), bytes, KIB, 0, ACCESS_FLUSH_PERSISTENT),
-		    EOPNOTSUPP);
 	expect_explanation("unsupported");
 }
 
@@ -72,12 +66,13 @@ TEST(requests_that_the_device_lacks_fail_their_batch)
 {
 	struct ibv_qp *qp = connected_qp(.extended = true);
 	struct ibv_qp_ex *ex = ibv_qp_to_qp_ex(qp);
-	void (*flush)(struct ibv_qp_ex *, uint32_t, uint64_t, size_t, uint8_t, uint8_t);
+	void (*after_flush)(struct ibv_qp_ex *);
 
-	memcpy(&flush, (char *)ex + offsetof(struct ibv_qp_ex, wr_atomic_write) + sizeof(flush),
-	       sizeof(flush));
+	memcpy(&after_flush,
+	       (char *)ex + offsetof(struct ibv_qp_ex, wr_atomic_write) + 2 * sizeof(after_flush),
+	       sizeof(after_flush));
 	ibv_wr_start(ex);
-	flush(ex, 0, 0, 8, 1, 0);
+	after_flush(ex);
 	expect_error(ibv_wr_complete(ex), EOPNOTSUPP);
 	ibv_wr_start(ex);
 	ibv_wr_send(ex);

@@ -1,7 +1,7 @@
 /*
  * A record that cannot be served is refused and consumed, so that one QP never stalls the others.
- * The ring waits in two cases only: for the requester's half of a pull, and briefly for a program
- * that has fallen behind on a QP whose messages would otherwise be lost.
+ * The ring waits in three cases only: for the requester's half of a pull, for the disk in a FLUSH,
+ * and briefly for a program that has fallen behind on a QP whose messages would otherwise be lost.
  */
 #include "link/local/inbound.h"
 
@@ -156,6 +156,17 @@ static ADV_NOINLINE bool serve_atomic(struct adv_qp *qp, struct arrival *arrival
 	return true;
 }
 
+static ADV_NOINLINE enum outcome serve_flush(struct adv_inbound *in, struct adv_qp *qp,
+					     struct arrival *arrival)
+{
+	if (!adv_responder_persist(qp, &arrival->request, &in->flush, &arrival->refusal))
+		return REFUSED;
+	if (in->flush.state != ADV_FLUSH_IDLE)
+		return WAITING;
+	finish(qp, arrival);
+	return SERVED;
+}
+
 static struct adv_qp *find_qp(struct adv_inbound *in, const struct arrival *arrival, bool first)
 {
 	if (adv_unlikely(arrival->origin.type == IBV_QPT_XRC_SEND) &&
@@ -167,7 +178,8 @@ static struct adv_qp *find_qp(struct adv_inbound *in, const struct arrival *arri
 static enum outcome serve_connected(struct adv_inbound *in, struct arrival *arrival)
 {
 	const struct adv_request *request = &arrival->request;
-	bool first = (arrival->flags & ADV_RECORD_FIRST) && !in->pulling;
+	bool first = (arrival->flags & ADV_RECORD_FIRST) && !in->pulling &&
+		     in->flush.state == ADV_FLUSH_IDLE;
 	struct adv_qp *qp = find_qp(in, arrival, first);
 
 	if (adv_unlikely(arrival->origin.type == IBV_QPT_UC) && first &&
@@ -184,6 +196,8 @@ static enum outcome serve_connected(struct adv_inbound *in, struct arrival *arri
 					      .value = qp ? qp->state : 0 };
 		return REFUSED;
 	}
+	if (adv_unlikely(adv_request_has(request, ADV_IS_FLUSH)))
+		return serve_flush(in, qp, arrival);
 	if (adv_unlikely(arrival->flags & ADV_RECORD_OFFER))
 		return pull(in, qp, arrival);
 
@@ -212,6 +226,8 @@ static void conclude(struct adv_inbound *in, const struct arrival *arrival, enum
 		atomic_store_explicit(&in->peer.ring->refusals, ++in->refusals,
 				      memory_order_relaxed);
 	}
+	if (adv_unlikely(in->flush.state != ADV_FLUSH_IDLE))
+		adv_flush_forget(&in->flush);
 	if (adv_unlikely(in->pulling)) {
 		adv_share_abandon(&in->peer, &in->share);
 		in->pulling = false;
@@ -311,5 +327,6 @@ ADV_NOINLINE ADV_FLATTEN bool adv_inbound_drain(struct adv_inbound *in)
 void adv_inbound_free(struct adv_inbound *in)
 {
 	adv_timer_stop(&in->pause_timer);
+	adv_flush_forget(&in->flush);
 	adv_stand_ins_free(in);
 }

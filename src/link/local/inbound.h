@@ -15,6 +15,7 @@ struct adv_inbound {
 	struct adv_share share;
 	struct adv_party source;
 
+	struct adv_flush flush; /* The FLUSH at the head of the ring, while the disk works */
 	struct adv_timer pause_timer;
 	LIST_HEAD(, adv_stand_in) stand_ins;
 };
