@@ -4,6 +4,9 @@ pkg_check_modules(open_mpi REQUIRED IMPORTED_TARGET ompi-c)
 add_executable(mpi_check mpi_check.c)
 target_link_libraries(mpi_check PRIVATE PkgConfig::open_mpi)
 
+add_executable(rpma_file rpma_file.c)
+target_link_libraries(rpma_file PRIVATE rpma ibverbs)
+
 # client_test(FAMILY [ARGUMENT...] [BOTH_PATHS]) registers FAMILY.sh.
 function(client_test family)
 	adverb_test(NAME clients.${family} LABELS clients TIMEOUT 240
@@ -18,6 +21,7 @@ client_test(pyverbs)
 client_test(libfabric $<TARGET_FILE:fabric_rma> BOTH_PATHS)
 client_test(ucx BOTH_PATHS)
 client_test(open-mpi $<TARGET_FILE:mpi_check> BOTH_PATHS)
+client_test(librpma $<TARGET_FILE:rpma_file> BOTH_PATHS)
 client_test(qperf)
 client_test(fio BOTH_PATHS)
 

@@ -24,6 +24,12 @@ run() {
 	expect client "^ *[0-9]+ +$count " "$rows"
 }
 
+# Both ends map the one file, which must be as long as perftest's buffer.
+on_a_file() {
+	truncate -s 4M file
+	run "$@" --mmap=file
+}
+
 at_once=3
 for verb in send write read atomic; do
 	for program in "ib_${verb}_bw" "ib_${verb}_lat"; do
@@ -43,4 +49,7 @@ check run ib_send_bw --use-srq
 check run ib_send_bw -c XRC
 check run ib_write_bw -c XRC
 check run ib_read_bw --odp
+check run ib_write_bw --odp
+check on_a_file ib_write_bw
+check on_a_file ib_write_bw --odp
 finish

@@ -31,12 +31,12 @@ bool has_direct_path(void)
 	return allowed && !(setting && strcmp(setting, "1") == 0);
 }
 
-static int filter_direct_copies(unsigned action, unsigned flags)
+static int filter_calls(unsigned one, unsigned other, unsigned action, unsigned flags)
 {
 	struct sock_filter filter[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, one, 2, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, other, 1, 0),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
 		BPF_STMT(BPF_RET | BPF_K, action),
 	};
@@ -48,8 +48,18 @@ static int filter_direct_copies(unsigned action, unsigned flags)
 
 void forbid_direct_copies(int error)
 {
-	expect_ok(filter_direct_copies(SECCOMP_RET_ERRNO | (unsigned)error,
-				       SECCOMP_FILTER_FLAG_TSYNC));
+	expect_ok(filter_calls(SYS_process_vm_readv, SYS_process_vm_writev,
+			       SECCOMP_RET_ERRNO | (unsigned)error, SECCOMP_FILTER_FLAG_TSYNC));
+}
+
+int intercept_calls(unsigned one, unsigned other)
+{
+	int listener =
+		filter_calls(one, other, SECCOMP_RET_USER_NOTIF, SECCOMP_FILTER_FLAG_NEW_LISTENER);
+
+	if (listener < 0)
+		skip_test("this process cannot have a seccomp listener");
+	return listener;
 }
 
 static int copy_listener = -1;
@@ -79,10 +89,7 @@ static void start_supervising(void)
 {
 	pthread_t thread;
 
-	copy_listener =
-		filter_direct_copies(SECCOMP_RET_USER_NOTIF, SECCOMP_FILTER_FLAG_NEW_LISTENER);
-	if (copy_listener < 0)
-		skip_test("this process cannot have a seccomp listener");
+	copy_listener = intercept_calls(SYS_process_vm_readv, SYS_process_vm_writev);
 	expect_ok(pthread_create(&thread, NULL, supervise_copies, NULL));
 	expect_ok(pthread_detach(thread));
 }

@@ -9,6 +9,9 @@ bool has_direct_path(void);
 /* From now on process_vm_readv() and process_vm_writev() fail with @error in every thread. */
 void forbid_direct_copies(int error);
 
+/* Returns a seccomp listener for two system calls, in this thread and those that it starts. */
+int intercept_calls(unsigned one, unsigned other);
+
 /*
  * Both ends call this, and the requester goes on to write to the responder's @target. The responder
  * returns once the requester has stopped at the worst moment: on the direct path, that is with its

@@ -80,7 +80,7 @@ struct ibv_qp *make_qp_with(const struct qp_options *options)
 	}
 	if (options->extended) {
 		attr.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-		attr.send_ops_flags = send_operations(options->type);
+		attr.send_ops_flags = send_operations(options->type) | options->more_operations;
 		attr.qp_context = &extended_mark;
 	}
 	return own(ibv_create_qp_ex(attr.pd->context, &attr));

@@ -23,7 +23,8 @@ struct qp_options {
 	uint32_t sges;
 	uint32_t inline_size;
 	bool signal_all;
-	bool extended; /* Requests are posted with ibv_wr_*(). */
+	bool extended;		  /* Requests are posted with ibv_wr_*(). */
+	uint64_t more_operations; /* For send_ops_flags, beyond those that most devices have */
 
 	unsigned access;
 	uint32_t qkey;
