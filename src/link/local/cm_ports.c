@@ -1,45 +1,33 @@
 /*
  * The host's rdma_cm ports, as names of abstract Unix sockets under "adverb/cm/":
  *
- *	SPACE/FAMILY/HOST:PORT     A stream socket for each binding, which listens if the id does.
- *	SPACE/PORT/REACH/SLOT      Its marker. Slot 0 is the wildcard's; other addresses take any
- *other. block/N                    64 ephemeral ports that only one process hands out.
+ *   SPACE/FAMILY/HOST:PORT  A stream socket for each binding, which listens if the id does.
+ *   SPACE/PORT/REACH/SLOT   Its marker. Slot 0 is the wildcard's; other addresses take any other.
+ *   block/N                 64 ephemeral ports that only one process hands out.
  *
  * The first name keeps out the same address. Markers keep wildcards and other addresses apart:
  * each binder sets its own and then looks for its rivals', so of two that race, at least one sees
  * the other. They are datagram sockets, which connect(2) can probe without their owner's help.
  */
-#include <limits.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/epoll.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
-#include "base/clock.h"
 #include "base/sys.h"
 #include "explain/explain.h"
 #include "link/local/cm_wire.h"
+#include "link/local/socket.h"
 
 #define MARKER_SLOTS 8
-#define ACCEPT_RETRY_NS (100 * ADV_MILLISECOND)
 
 /* Linux's default range is 32768-60999. */
 #define FIRST_EPHEMERAL_PORT 32768
 #define BLOCK_PORTS 64
 #define BLOCKS 441
 
-struct name {
-	struct sockaddr_un address;
-	socklen_t size;
-};
-
 struct adv_cm_claim {
-	struct adv_watch watch;
+	struct adv_listener stream;
 	int marker;
 	bool listening;
-	struct adv_timer accept_retry;
 	LIST_ENTRY(adv_cm_claim) all;
 };
 
@@ -58,59 +46,30 @@ static const struct reach {
 	bool one_family;
 } reaches[] = { { AF_INET6, false }, { AF_INET, true }, { AF_INET6, true }, { AF_IB, true } };
 
-ADV_PRINTF(1, 2) static struct name name_of(const char *format, ...)
-{
-	static const char prefix[] = "\0adverb/cm/";
-	struct name name = { .address.sun_family = AF_UNIX };
-	char *rest = mempcpy(name.address.sun_path, prefix, sizeof(prefix) - 1);
-	va_list values;
+/* adv_socket_bind() or adv_socket_connect(). */
+typedef int name_call(int fd, const char *format, ...);
 
-	va_start(values, format);
-	rest += vsnprintf(rest, sizeof(name.address.sun_path) - sizeof(prefix), format, values);
-	va_end(values);
-	name.size = (socklen_t)(rest - (char *)&name.address);
-	return name;
+static int on_stream(name_call *call, int fd, const struct adv_cm_binding *binding)
+{
+	const union adv_cm_address *address = &binding->address;
+	sa_family_t family = address->any.sa_family;
+
+	if (adv_cm_address_is_wildcard(address) && !binding->one_family && family != AF_IB)
+		return call(fd, "cm/%x/dual/*:%u", binding->space, adv_cm_address_port(address));
+	return call(fd, "cm/%x/%u/%s", binding->space, family, adv_cm_address_text(address).text);
 }
 
-static struct name stream_name(const struct adv_cm_binding *binding)
+static int on_marker(name_call *call, int fd, const struct adv_cm_binding *binding, size_t reach,
+		     int slot)
 {
-	sa_family_t family = binding->address.any.sa_family;
-
-	if (adv_cm_address_is_wildcard(&binding->address) && !binding->one_family &&
-	    family != AF_IB)
-		return name_of("%x/dual/*:%u", binding->space,
-			       adv_cm_address_port(&binding->address));
-	return name_of("%x/%u/%s", binding->space, family,
-		       adv_cm_address_text(&binding->address).text);
-}
-
-static struct name marker_name(const struct adv_cm_binding *binding, size_t reach, unsigned slot)
-{
-	return name_of("%x/%u/%zu/%u", binding->space, adv_cm_address_port(&binding->address),
-		       reach, slot);
-}
-
-static int open_socket(int type)
-{
-	int fd = (int)ADV_SYSCALL(socket, AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-
-	return fd < 0 ? adv_refuse_resource(fd, "a socket for the connection manager") : fd;
-}
-
-static int bind_name(int fd, struct name name)
-{
-	return (int)ADV_SYSCALL(bind, fd, &name.address, name.size);
-}
-
-static int connect_name(int fd, struct name name)
-{
-	return (int)ADV_SYSCALL(connect, fd, &name.address, name.size);
+	return call(fd, "cm/%x/%u/%zu/%d", binding->space, adv_cm_address_port(&binding->address),
+		    reach, slot);
 }
 
 static int take_block(unsigned *index)
 {
 	unsigned start = (unsigned)(adv_random() % BLOCKS);
-	int fd = open_socket(SOCK_DGRAM);
+	int fd = adv_socket_open(SOCK_DGRAM);
 	int chosen = -1;
 
 	if (fd < 0)
@@ -122,7 +81,7 @@ static int take_block(unsigned *index)
 		if (blocks[candidate].taken)
 			continue;
 		chosen = (int)candidate;
-		if (bind_name(fd, name_of("block/%u", candidate)) == 0)
+		if (adv_socket_bind(fd, "cm/block/%u", candidate) == 0)
 			break;
 	}
 	if (chosen < 0) {
@@ -188,8 +147,8 @@ static int set_marker(int fd, const struct adv_cm_binding *binding)
 	int slot = 1;
 
 	if (adv_cm_address_is_wildcard(&binding->address))
-		return bind_name(fd, marker_name(binding, reach, 0)) ? -EADDRNOTAVAIL : 0;
-	while (slot < MARKER_SLOTS && bind_name(fd, marker_name(binding, reach, (unsigned)slot)))
+		return on_marker(adv_socket_bind, fd, binding, reach, 0) ? -EADDRNOTAVAIL : 0;
+	while (slot < MARKER_SLOTS && on_marker(adv_socket_bind, fd, binding, reach, slot))
 		slot++;
 	return slot;
 }
@@ -197,7 +156,7 @@ static int set_marker(int fd, const struct adv_cm_binding *binding)
 static int look_for_rivals(const struct adv_cm_binding *binding, int own_slot)
 {
 	int slots = own_slot == 0 ? MARKER_SLOTS : 1;
-	int probe = open_socket(SOCK_DGRAM);
+	int probe = adv_socket_open(SOCK_DGRAM);
 	int error = probe < 0 ? probe : 0;
 
 	for (size_t reach = 0; reach < ADV_COUNT(reaches) && !error; reach++) {
@@ -209,7 +168,7 @@ static int look_for_rivals(const struct adv_cm_binding *binding, int own_slot)
 
 		for (int slot = 0; conflict && slot < slots && !error; slot++)
 			if ((slot != own_slot || reach != reach_of(binding)) &&
-			    connect_name(probe, marker_name(binding, reach, (unsigned)slot)) == 0)
+			    on_marker(adv_socket_connect, probe, binding, reach, slot) == 0)
 				error = conflict;
 	}
 	adv_sys_close(&probe);
@@ -218,7 +177,7 @@ static int look_for_rivals(const struct adv_cm_binding *binding, int own_slot)
 
 static void free_claim(struct adv_cm_claim *claim)
 {
-	adv_sys_close(&claim->watch.fd);
+	adv_sys_close(&claim->stream.watch.fd);
 	adv_sys_close(&claim->marker);
 	LIST_REMOVE(claim, all);
 	free(claim);
@@ -226,7 +185,7 @@ static void free_claim(struct adv_cm_claim *claim)
 
 static int take_names(struct adv_cm_claim *claim, const struct adv_cm_binding *binding)
 {
-	claim->marker = open_socket(SOCK_DGRAM);
+	claim->marker = adv_socket_open(SOCK_DGRAM);
 	if (claim->marker < 0)
 		return claim->marker;
 
@@ -235,10 +194,10 @@ static int take_names(struct adv_cm_claim *claim, const struct adv_cm_binding *b
 
 	if (error)
 		return error;
-	claim->watch.fd = open_socket(SOCK_STREAM);
-	if (claim->watch.fd < 0)
-		return claim->watch.fd;
-	return bind_name(claim->watch.fd, stream_name(binding));
+	claim->stream.watch.fd = adv_socket_open(SOCK_STREAM);
+	if (claim->stream.watch.fd < 0)
+		return claim->stream.watch.fd;
+	return on_stream(adv_socket_bind, claim->stream.watch.fd, binding);
 }
 
 static int claim_port(const struct adv_cm_binding *binding, struct adv_cm_claim **claimed)
@@ -247,7 +206,7 @@ static int claim_port(const struct adv_cm_binding *binding, struct adv_cm_claim 
 
 	if (!claim)
 		return adv_refuse_resource(-ENOMEM, "memory for a port");
-	claim->watch.fd = -1;
+	claim->stream.watch.fd = -1;
 	LIST_INSERT_HEAD(&claims, claim, all);
 
 	int error = take_names(claim, binding);
@@ -259,37 +218,17 @@ static int claim_port(const struct adv_cm_binding *binding, struct adv_cm_claim 
 	return error;
 }
 
-static void resume_accepting(struct adv_timer *timer)
+static void accepted(struct adv_listener *stream, int fd)
 {
-	struct adv_cm_claim *claim = ADV_CONTAINER(timer, struct adv_cm_claim, accept_retry);
-
-	adv_watch_start(&claim->watch, EPOLLIN);
-}
-
-static void listener_ready(struct adv_watch *watch, uint32_t events)
-{
-	struct adv_cm_claim *claim = ADV_CONTAINER(watch, struct adv_cm_claim, watch);
-	int fd = (int)ADV_SYSCALL(accept4, watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-
-	(void)events;
-	if (fd >= 0) {
-		adv_cm_wire_accepted(fd, claim);
-	} else if (fd != -EAGAIN && fd != -ECONNABORTED) {
-		/* The caller stays queued, and the watch would spin until a descriptor is free. */
-		adv_explain_resource(fd, "a socket for an incoming connection");
-		adv_watch_start(watch, 0);
-		adv_timer_start(&claim->accept_retry, adv_now_ns() + ACCEPT_RETRY_NS);
-	}
+	adv_cm_wire_accepted(fd, ADV_CONTAINER(stream, struct adv_cm_claim, stream));
 }
 
 static int listen_on(struct adv_cm_claim *claim)
 {
-	int error = (int)ADV_SYSCALL(listen, claim->watch.fd, INT_MAX);
+	claim->stream.accepted = accepted;
 
-	claim->watch.ready = listener_ready;
-	claim->accept_retry.expired = resume_accepting;
-	if (!error)
-		error = adv_watch_start(&claim->watch, EPOLLIN);
+	int error = adv_listener_start(&claim->stream);
+
 	claim->listening = !error;
 	return error;
 }
@@ -298,8 +237,7 @@ static void release_port(struct adv_cm_claim *claim)
 {
 	if (claim->listening) {
 		adv_cm_wire_retire(claim);
-		adv_watch_stop(&claim->watch);
-		adv_timer_stop(&claim->accept_retry);
+		adv_listener_stop(&claim->stream);
 	}
 	free_claim(claim);
 }
@@ -317,7 +255,7 @@ static int dial(int fd, enum rdma_port_space space, const union adv_cm_address *
 	for (size_t i = 0; i < ADV_COUNT(candidates) && error == -ECONNREFUSED; i++) {
 		candidates[i].address.any.sa_family = destination->any.sa_family;
 		adv_cm_address_set_port(&candidates[i].address, adv_cm_address_port(destination));
-		error = connect_name(fd, stream_name(&candidates[i]));
+		error = on_stream(adv_socket_connect, fd, &candidates[i]);
 	}
 	if (error == -EAGAIN)
 		return adv_refuse(ETIMEDOUT, ADV_WHY_PEER_GONE,
@@ -334,7 +272,7 @@ static int reach(enum rdma_port_space space, const union adv_cm_address *destina
 	if (*peer)
 		return 0;
 
-	int fd = open_socket(SOCK_STREAM);
+	int fd = adv_socket_open(SOCK_STREAM);
 	int error = fd < 0 ? fd : dial(fd, space, destination);
 
 	if (!error)

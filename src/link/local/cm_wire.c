@@ -15,6 +15,7 @@
 #include "base/sys.h"
 #include "device/port.h"
 #include "explain/explain.h"
+#include "link/local/socket.h"
 
 #define PROTOCOL_VERSION 1
 #define FRAMES_PER_READ 32
@@ -293,21 +294,6 @@ struct adv_cm_peer *adv_cm_wire_find(enum rdma_port_space space,
 	return result == -EAGAIN && !wire->retired ? &wire->peer : NULL;
 }
 
-static int check_user(int fd, pid_t *pid)
-{
-	struct ucred peer = { .uid = (uid_t)-1 };
-	socklen_t size = sizeof(peer);
-
-	ADV_SYSCALL(getsockopt, fd, SOL_SOCKET, SO_PEERCRED, &peer, &size);
-	*pid = peer.pid;
-	if (peer.uid == geteuid())
-		return 0;
-	return adv_refuse(EACCES, ADV_WHY_OTHER_USER,
-			  "refused a connection with pid %d, which belongs to uid %u, while this "
-			  "process belongs to uid %u. Run both ends as the same user.",
-			  peer.pid, peer.uid, geteuid());
-}
-
 static int open_wire(int fd, struct wire **opened)
 {
 	struct wire *wire = calloc(1, sizeof(*wire));
@@ -321,7 +307,7 @@ static int open_wire(int fd, struct wire **opened)
 	wire->watch = (struct adv_watch){ .fd = fd, .ready = wire_ready };
 	LIST_INSERT_HEAD(&wires, wire, all);
 
-	int error = check_user(fd, &wire->pid);
+	int error = adv_socket_check_user(fd, &wire->pid);
 
 	if (!error)
 		error = adv_watch_start(&wire->watch, EPOLLIN);

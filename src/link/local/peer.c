@@ -4,7 +4,6 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
-#include "base/clock.h"
 #include "base/settings.h"
 #include "base/sys.h"
 #include "device/progress.h"
@@ -16,17 +15,14 @@
 #include "link/local/socket.h"
 
 #define SLOT_NAME "slot/%u"
-#define ACCEPT_RETRY_NS (100 * ADV_MILLISECOND)
 
-static void listener_ready(struct adv_watch *watch, uint32_t events);
-static void listen_again(struct adv_timer *timer);
+static void accepted(struct adv_listener *unused, int fd);
 
 struct adv_peer_list adv_peers[2];
 struct adv_peer *adv_peer_in_slot[ADV_SLOTS];
 
 static uint32_t own_slot;
-static struct adv_watch listener = { -1, listener_ready };
-static struct adv_timer accept_retry = { .expired = listen_again };
+static struct adv_listener listener = { .watch.fd = -1, .accepted = accepted };
 
 static void free_peer(struct adv_peer *peer)
 {
@@ -243,37 +239,20 @@ int adv_peer_connect(uint32_t slot)
 	return 0;
 }
 
-static void listen_again(struct adv_timer *timer)
+static void accepted(struct adv_listener *unused, int fd)
 {
-	(void)timer;
-	adv_watch_start(&listener, EPOLLIN);
-}
+	struct adv_peer *peer = NULL;
 
-static void listener_ready(struct adv_watch *watch, uint32_t events)
-{
-	int fd;
-
-	(void)events;
-	while ((fd = (int)ADV_SYSCALL(accept4, watch->fd, NULL, NULL,
-				      SOCK_CLOEXEC | SOCK_NONBLOCK)) >= 0) {
-		struct adv_peer *peer = NULL;
-
-		if (add_peer(fd, ADV_RESPONDER, &peer) == 0)
-			read_hello(peer);
-	}
-	if (fd == -EAGAIN || fd == -ECONNABORTED)
-		return;
-	/* The connection stays queued, so watching for it now would spin. */
-	adv_explain_resource(fd, "a peer's connection");
-	adv_watch_stop(watch);
-	adv_timer_start(&accept_retry, adv_now_ns() + ACCEPT_RETRY_NS);
+	(void)unused;
+	if (add_peer(fd, ADV_RESPONDER, &peer) == 0)
+		read_hello(peer);
 }
 
 void adv_peers_catch_up(void)
 {
 	struct adv_peer *peer;
 
-	listener_ready(&listener, 0);
+	adv_listener_catch_up(&listener);
 	for (size_t role = 0; role < ADV_COUNT(adv_peers); role++) {
 		LIST_FOREACH(peer, &adv_peers[role], all) {
 			if (!peer->directory && !peer->broken)
@@ -304,16 +283,14 @@ static int claim_slot(int fd)
 
 int adv_peers_open(void)
 {
-	listener.fd = adv_socket_open(SOCK_SEQPACKET);
+	listener.watch.fd = adv_socket_open(SOCK_SEQPACKET);
 
-	int error = listener.fd < 0 ? listener.fd : claim_slot(listener.fd);
+	int error = listener.watch.fd < 0 ? listener.watch.fd : claim_slot(listener.watch.fd);
 
-	if (!error) {
-		listen(listener.fd, ADV_SLOTS);
-		error = adv_watch_start(&listener, EPOLLIN);
-	}
+	if (!error)
+		error = adv_listener_start(&listener);
 	if (error)
-		adv_sys_close(&listener.fd);
+		adv_sys_close(&listener.watch.fd);
 	return error ? error : (int)own_slot;
 }
 
@@ -327,5 +304,5 @@ void adv_peers_forget(void)
 			free_peer(peer);
 		}
 	}
-	adv_sys_close(&listener.fd);
+	adv_sys_close(&listener.watch.fd);
 }

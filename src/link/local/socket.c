@@ -1,15 +1,19 @@
 #include "link/local/socket.h"
 
+#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include "base/clock.h"
 #include "base/sys.h"
 #include "explain/explain.h"
 
 #define PREFIX "\0adverb/"
+#define ACCEPT_RETRY_NS (100 * ADV_MILLISECOND)
 
 union rights {
 	struct cmsghdr header;
@@ -55,6 +59,49 @@ int adv_socket_connect(int fd, const char *format, ...)
 
 	va_end(values);
 	return error;
+}
+
+void adv_listener_catch_up(struct adv_listener *listener)
+{
+	int fd;
+
+	while ((fd = (int)ADV_SYSCALL(accept4, listener->watch.fd, NULL, NULL,
+				      SOCK_CLOEXEC | SOCK_NONBLOCK)) >= 0)
+		listener->accepted(listener, fd);
+	if (fd == -EAGAIN || fd == -ECONNABORTED)
+		return;
+	/* The caller stays queued, so the watch would spin until a descriptor is free. */
+	adv_explain_resource(fd, "a socket for an incoming connection");
+	adv_watch_stop(&listener->watch);
+	adv_timer_start(&listener->retry, adv_now_ns() + ACCEPT_RETRY_NS);
+}
+
+static void listener_ready(struct adv_watch *watch, uint32_t events)
+{
+	(void)events;
+	adv_listener_catch_up(ADV_CONTAINER(watch, struct adv_listener, watch));
+}
+
+static void watch_again(struct adv_timer *timer)
+{
+	adv_watch_start(&ADV_CONTAINER(timer, struct adv_listener, retry)->watch, EPOLLIN);
+}
+
+int adv_listener_start(struct adv_listener *listener)
+{
+	int error = (int)ADV_SYSCALL(listen, listener->watch.fd, INT_MAX);
+
+	if (error)
+		return adv_refuse_resource(error, "a listening socket");
+	listener->watch.ready = listener_ready;
+	listener->retry.expired = watch_again;
+	return adv_watch_start(&listener->watch, EPOLLIN);
+}
+
+void adv_listener_stop(struct adv_listener *listener)
+{
+	adv_watch_stop(&listener->watch);
+	adv_timer_stop(&listener->retry);
 }
 
 int adv_socket_check_user(int fd, pid_t *pid)

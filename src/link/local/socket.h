@@ -7,6 +7,7 @@
 #include <sys/types.h>
 
 #include "base/util.h"
+#include "device/engine.h"
 
 #define ADV_MOST_FDS 2
 
@@ -15,8 +16,20 @@ int adv_socket_open(int type);
 ADV_PRINTF(2, 3) int adv_socket_bind(int fd, const char *format, ...);
 ADV_PRINTF(2, 3) int adv_socket_connect(int fd, const char *format, ...);
 
-/* Checks that the other end is this user's, and gives its pid in our namespace (0 if it has none).
- */
+/* A bound socket whose callers the engine accepts. Its owner opens and closes watch.fd. */
+struct adv_listener {
+	struct adv_watch watch;
+	struct adv_timer retry;
+	/* Takes over @fd. */
+	void (*accepted)(struct adv_listener *listener, int fd);
+};
+
+int adv_listener_start(struct adv_listener *listener);
+/* Accepts those who are waiting now, ahead of the engine. */
+void adv_listener_catch_up(struct adv_listener *listener);
+void adv_listener_stop(struct adv_listener *listener);
+
+/* Checks that the other end is this user's, and gives its pid in our namespace, or 0. */
 int adv_socket_check_user(int fd, pid_t *pid);
 
 int adv_socket_send(int fd, const void *message, size_t size, const int *fds, unsigned fd_count);
