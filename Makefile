@@ -5,6 +5,7 @@
 #   make demo             perftest and rping on adverb0
 #   make test             every test; ONLY=REGEX picks some by name
 #   make test-sanitizers  the project's own suites under ASan+UBSan, then TSan
+#   make interop          persistent memory, rxe and Yama, in a virtual machine; needs root
 #   make bench            adverb0 beside UCX and TCP
 #   make lint             clang-format, clang-tidy, shellcheck and the layering of includes
 #   make format           reformat the C sources
@@ -14,7 +15,7 @@
 JOBS ?= $(shell nproc)
 export JOBS ONLY
 
-.PHONY: all suites clang demo test test-sanitizers test-asan test-tsan bench lint format clean
+.PHONY: all suites clang demo test test-sanitizers test-asan test-tsan interop bench lint format clean
 .NOTPARALLEL:
 
 all:
@@ -46,6 +47,11 @@ test-asan:
 test-tsan:
 	@scripts/need build suites
 	@scripts/test thread
+
+interop:
+	@scripts/need build suites interop
+	@scripts/build build -DADVERB_TESTS=ON
+	@tests/interop/run
 
 bench:
 	@scripts/need build suites bench
