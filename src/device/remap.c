@@ -46,6 +46,11 @@ void adv_remap_untrack(struct adv_mr *mr)
 	pthread_mutex_unlock(&tree_mutex);
 }
 
+bool adv_remap_has_regions(void)
+{
+	return atomic_load_explicit(&region_count, memory_order_relaxed);
+}
+
 bool adv_remap_has_hole(const struct adv_mr *mr, uint64_t address, uint64_t length)
 {
 	for (unsigned i = 0; i < mr->hole_count; i++) {
@@ -92,7 +97,7 @@ static void restrict_key(struct adv_key *key, bool unmapped)
 
 static void restrict_regions(const void *address, size_t length, bool unmapped)
 {
-	if (!atomic_load_explicit(&region_count, memory_order_relaxed))
+	if (!adv_remap_has_regions())
 		return;
 
 	uint64_t page_size = (uint64_t)getpagesize();

@@ -5,7 +5,11 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
+
+/* If not, a hook can spare itself any system call that finds out what is changing. */
+bool adv_remap_has_regions(void);
 
 /* The range is going away or being replaced: that part of every region over it fails from now on.
  */

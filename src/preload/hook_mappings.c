@@ -61,7 +61,8 @@ ADV_HOOK(void *, mremap, void *address, size_t old_length, size_t new_length, in
 			adv_remap_unmapping(target, new_size);
 	} else if (new_size && new_size < old_size) {
 		adv_remap_unmapping((char *)address + new_size, old_size - new_size);
-	} else if (flags == MREMAP_MAYMOVE && old_size && new_size > old_size) {
+	} else if (flags == MREMAP_MAYMOVE && old_size && new_size > old_size &&
+		   adv_remap_has_regions()) {
 		/* Regions survive if the mapping can grow where it is, which only trying tells. */
 		int saved_errno = errno;
 		void *grown = ADV_REAL(mremap)(address, old_length, new_length, 0);
@@ -97,7 +98,7 @@ static size_t segment_size(int id)
 
 ADV_HOOK(void *, shmat, int id, const void *address, int flags)
 {
-	if (flags & SHM_REMAP) {
+	if (flags & SHM_REMAP && adv_remap_has_regions()) {
 		size_t excess = flags & SHM_RND ? (uintptr_t)address % SHMLBA : 0;
 
 		adv_remap_unmapping((const char *)address - excess, segment_size(id));
@@ -116,6 +117,8 @@ static bool detaching(const struct adv_mapping *mapping, void *address)
 /* The call does not give the segment's length, so the maps have to. */
 ADV_HOOK(int, shmdt, const void *address)
 {
-	adv_maps_walk((uintptr_t)address, (uintptr_t)address + 1, detaching, (void *)address);
+	if (adv_remap_has_regions())
+		adv_maps_walk((uintptr_t)address, (uintptr_t)address + 1, detaching,
+			      (void *)address);
 	return ADV_REAL(shmdt)(address);
 }

@@ -16,6 +16,12 @@ case_no_descriptor() {
 	unchanged ls /proc/self/fd
 }
 
+# Perl has the System V calls built in. Its shmread attaches the segment and detaches it.
+case_no_descriptor_after_shared_memory() {
+	unchanged perl -e '$id = shmget(0, 1, 0600); shmread($id, $byte, 0, 1) or die; shmctl($id, 0, 0);
+		opendir(FDS, "/proc/self/fd"); print join(" ", readdir(FDS))'
+}
+
 case_no_other_library() {
 	unchanged bash -c 'grep -o "/.*\.so.*" /proc/$$/maps | grep -v libadverb-device | sort -u'
 }
