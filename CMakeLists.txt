@@ -5,6 +5,14 @@ set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "RelWithDebInfo or Debug")
 set(CMAKE_C_FLAGS_RELWITHDEBINFO "-O2 -g" CACHE STRING "Flags of the default build type")
 project(adverb VERSION 0.1.0 LANGUAGES C ASM)
 
+include(CheckStructHasMember)
+check_struct_has_member("struct ibv_qp_ex" wr_atomic_write infiniband/verbs.h ADVERB_HAS_VERBS)
+if(NOT ADVERB_HAS_VERBS)
+	unset(ADVERB_HAS_VERBS CACHE) # Look again next time.
+	message(FATAL_ERROR "adverb needs the headers of rdma-core 44 or later, as in Debian 12 and "
+		"Ubuntu 24.04: libibverbs-dev and librdmacm-dev.")
+endif()
+
 include(cmake/Flags.cmake)
 include(cmake/Testing.cmake)
 
