@@ -10,6 +10,7 @@ endfunction()
 
 bench_program(cache_line)
 bench_program(connections rdmacm ibverbs)
+bench_program(flush ibverbs)
 bench_program(guarded_write)
 bench_program(mpi PkgConfig::open_mpi)
 bench_program(objects ibverbs)

@@ -24,7 +24,8 @@ choose_launcher() {
 pinned_pair() {
 	choose_launcher "$1"
 	shift
-	start_server tcp_listens taskset -c "$server_cpu" "${launch[@]}" "$@"
+	start_server tcp_listens taskset -c "$server_cpu" "${launch[@]}" "$@" \
+		${server_file:+"--mmap=$server_file"}
 	run_client taskset -c "$client_cpu" "${launch[@]}" "$@" 127.0.0.1
 	wait_server
 }
@@ -62,6 +63,14 @@ perftest() {
 		figure=$(tail -n 1 client.log) # MiB/s
 		calculate "$size / ($figure * 1.048576)"
 	fi
+}
+
+# perftest_on_file DEVICE PROGRAM SIZE: the server's buffer, of twice the size, is in the page cache.
+perftest_on_file() {
+	local server_file=buffer
+
+	head -c "$((2 * $3))" /dev/zero >"$server_file"
+	perftest "$@"
 }
 
 # perftest refuses a duration with events.
@@ -141,5 +150,11 @@ objects() {
 connections() {
 	choose_launcher direct
 	run_client "${launch[@]}" "$build/bench/connections" "$1" "$server_cpu" "$client_cpu"
+	tail -n 1 client.log
+}
+
+flush() {
+	choose_launcher direct
+	run_client "${launch[@]}" "$build/bench/flush" "$1" "$server_cpu" "$client_cpu"
 	tail -n 1 client.log
 }

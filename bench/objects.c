@@ -4,11 +4,10 @@
  *   objects register BYTES   microseconds for ibv_reg_mr() and ibv_dereg_mr() together
  *   objects qp               bytes of memory for an unused RC QP, with its one-entry queues
  */
-#include <infiniband/verbs.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "program.h"
+#include "verbs.h"
 
 #define QP_COUNT 2000
 
@@ -17,22 +16,6 @@ struct region {
 	void *start;
 	size_t size;
 };
-
-static struct ibv_pd *open_pd(void)
-{
-	struct ibv_device **devices = ibv_get_device_list(NULL);
-	struct ibv_context *context;
-	struct ibv_pd *pd;
-
-	if (!devices || !devices[0])
-		errx(EXIT_FAILURE, "no RDMA device; use `adverb run`");
-	context = ibv_open_device(devices[0]);
-	REQUIRE(context);
-	ibv_free_device_list(devices);
-	pd = ibv_alloc_pd(context);
-	REQUIRE(pd);
-	return pd;
-}
 
 static void register_once(void *state)
 {
