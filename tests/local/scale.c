@@ -1,5 +1,8 @@
 /* Many QPs, completions and processes; and what the device costs while it does nothing. */
 #include <stdio.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
 #include "local/process.h"
 
@@ -108,6 +111,46 @@ TEST_WITH_ENDS(sixty_four_processes_all_to_all, MAX_ENDS)
 		assert_int_equal(next_completion(cq).status, IBV_WC_SUCCESS);
 	for (size_t end = 0; end < MAX_ENDS; end++)
 		expect_pattern(sink.bytes + 2 * end * SLOT, (size_t)2 * SLOT, end * 1000 + rank());
+}
+
+/*
+ * Linux refuses to pass a descriptor while the user has more of them on their way than the sender
+ * may have open. With the usual limit of 1,024, a few dozen processes that all connect at once
+ * get there.
+ */
+TEST(connecting_waits_until_descriptors_can_pass)
+{
+	enum {
+		OPEN_LIMIT = 100,
+		ON_THEIR_WAY = 2 * OPEN_LIMIT
+	};
+	/* Descriptor 0, many times over */
+	union {
+		struct cmsghdr header;
+		char room[CMSG_SPACE(ON_THEIR_WAY * sizeof(int))];
+	} rights = { .room = { 0 } };
+	const struct msghdr message = { .msg_control = &rights, .msg_controllen = sizeof(rights) };
+	int sockets[2];
+
+	rights.header = (struct cmsghdr){ .cmsg_len = CMSG_LEN(ON_THEIR_WAY * sizeof(int)),
+					  .cmsg_level = SOL_SOCKET,
+					  .cmsg_type = SCM_RIGHTS };
+	expect_ok(socketpair(AF_UNIX, SOCK_DGRAM, 0, sockets));
+	if (is_requester()) {
+		expect_ok(sendmsg(sockets[0], &message, 0));
+		expect_ok(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ OPEN_LIMIT, OPEN_LIMIT }));
+	}
+
+	struct ibv_qp *qp = connected_qp();
+
+	post_receive(qp, 1, NO_SGE);
+	barrier();
+	post(qp, .opcode = SEND, .id = 2);
+	linger();
+	close(sockets[0]);
+	close(sockets[1]);
+	expect_receive(qp, .id = 1);
+	assert_int_equal(next_completion(qp->send_cq).status, IBV_WC_SUCCESS);
 }
 
 /* The sanitizers have threads and memory of their own. */

@@ -4,6 +4,7 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
+#include "base/clock.h"
 #include "base/settings.h"
 #include "base/sys.h"
 #include "device/progress.h"
@@ -15,14 +16,18 @@
 #include "link/local/socket.h"
 
 #define SLOT_NAME "slot/%u"
+#define HELLO_RETRY_NS (5 * ADV_MILLISECOND)
+#define HELLO_RETRIES_IN_SILENCE 1000
 
 static void accepted(struct adv_listener *unused, int fd);
+static void send_owed_hellos(struct adv_timer *timer);
 
 struct adv_peer_list adv_peers[2];
 struct adv_peer *adv_peer_in_slot[ADV_SLOTS];
 
 static uint32_t own_slot;
 static struct adv_listener listener = { .watch.fd = -1, .accepted = accepted };
+static struct adv_timer hello_retry = { .expired = send_owed_hellos };
 
 static void free_peer(struct adv_peer *peer)
 {
@@ -36,6 +41,7 @@ static void free_peer(struct adv_peer *peer)
 	adv_direct_close(peer);
 	adv_sys_munmap(peer->ring, sizeof(*peer->ring));
 	adv_sys_munmap(peer->directory, sizeof(*peer->directory));
+	adv_sys_close(&peer->ring_fd);
 	adv_sys_close(&peer->watch.fd);
 	free(peer);
 }
@@ -60,7 +66,8 @@ void adv_peer_knock(struct adv_peer *peer, enum adv_knock knock)
 	uint8_t byte = knock;
 
 	/* A full socket already wakes the peer, and a closed one is noticed by the watch. */
-	adv_socket_send(peer->watch.fd, &byte, sizeof(byte), NULL, 0);
+	if (!peer->owed_hello)
+		adv_socket_send(peer->watch.fd, &byte, sizeof(byte), NULL, 0);
 }
 
 static void take_sides(struct adv_peer *peer)
@@ -72,15 +79,53 @@ static void take_sides(struct adv_peer *peer)
 	adv_direct_prepare(peer);
 }
 
-static int send_hello(const struct adv_peer *peer, int ring_fd)
+static bool means_hung_up(int error)
+{
+	return error == -EPIPE || error == -ECONNRESET;
+}
+
+/*
+ * Linux refuses descriptors while the user has more on their way than RLIMIT_NOFILE, as when dozens
+ * of processes all connect at once. That passes as they are read, so the hello is sent later.
+ */
+static int send_hello(struct adv_peer *peer)
 {
 	const struct adv_hello hello = { .version = ADV_LOCAL_VERSION,
 					 .slot = own_slot,
 					 .pid = getpid(),
 					 .allows_direct = !adv_settings()->no_direct };
-	const int fds[] = { adv_directory_fd, ring_fd };
+	const int fds[] = { adv_directory_fd, peer->ring_fd };
+	int error = adv_socket_send(peer->watch.fd, &hello, sizeof(hello), fds,
+				    peer->role == ADV_REQUESTER ? 2 : 1);
 
-	return adv_socket_send(peer->watch.fd, &hello, sizeof(hello), fds, ring_fd < 0 ? 1 : 2);
+	peer->owed_hello = error == -ETOOMANYREFS;
+	if (!peer->owed_hello) {
+		adv_sys_close(&peer->ring_fd);
+		return error;
+	}
+	if (!adv_timer_is_running(&hello_retry))
+		adv_timer_start(&hello_retry, adv_now_ns() + HELLO_RETRY_NS);
+	return 0;
+}
+
+static void send_owed_hellos(struct adv_timer *timer)
+{
+	static unsigned retries;
+	struct adv_peer *peer;
+
+	for (size_t role = 0; role < ADV_COUNT(adv_peers); role++) {
+		LIST_FOREACH(peer, &adv_peers[role], all) {
+			int error = peer->owed_hello ? send_hello(peer) : 0;
+
+			if (error && !means_hung_up(error)) {
+				adv_explain_resource(error, "a connection");
+				break_off(peer);
+			}
+		}
+	}
+	retries = adv_timer_is_running(timer) ? retries + 1 : 0;
+	if (retries == HELLO_RETRIES_IN_SILENCE)
+		adv_explain_resource(-EMFILE, "room to pass descriptors to a peer");
 }
 
 static int check_hello(const struct adv_peer *peer, const struct adv_hello *hello, int length,
@@ -127,7 +172,7 @@ static bool read_hello(struct adv_peer *peer)
 		error = meet(peer, &hello, fds);
 	/* It also goes to a peer of another version, so that both ends can explain. */
 	if (length > 0 && peer->role == ADV_RESPONDER)
-		send_hello(peer, -1);
+		send_hello(peer);
 	if (error) {
 		break_off(peer);
 	} else if (length > 0) {
@@ -179,6 +224,7 @@ static int add_peer(int fd, enum adv_role role, struct adv_peer **added)
 		return adv_refuse_resource(-ENOMEM, "a connection");
 	}
 	peer->role = role;
+	peer->ring_fd = -1;
 	peer->watch = (struct adv_watch){ fd, peer_ready };
 	LIST_INSERT_HEAD(&adv_peers[role], peer, all);
 	if (role == ADV_REQUESTER)
@@ -197,16 +243,14 @@ static int add_peer(int fd, enum adv_role role, struct adv_peer **added)
 
 static int offer_ring(struct adv_peer *peer)
 {
-	int ring_fd = adv_shared_create("adverb-ring", sizeof(*peer->ring), (void **)&peer->ring);
-
-	if (ring_fd < 0)
-		return ring_fd;
+	peer->ring_fd = adv_shared_create("adverb-ring", sizeof(*peer->ring), (void **)&peer->ring);
+	if (peer->ring_fd < 0)
+		return peer->ring_fd;
 	take_sides(peer);
 
-	int error = send_hello(peer, ring_fd);
+	int error = send_hello(peer);
 
-	adv_sys_close(&ring_fd);
-	if (error == -EPIPE || error == -ECONNRESET)
+	if (means_hung_up(error))
 		return -ECONNREFUSED;
 	return error ? adv_refuse_resource(error, "a connection") : 0;
 }

@@ -25,8 +25,10 @@ struct adv_peer {
 	uint32_t ring_copies; /* For adv_pace_start() */
 	pid_t pid;
 	enum adv_role role;
-	bool hung_up; /* Its ring is being drained for the last time. */
-	bool broken;  /* It is being hung up, and its memory is not looked at. */
+	bool hung_up;	 /* Its ring is being drained for the last time. */
+	bool broken;	 /* It is being hung up, and its memory is not looked at. */
+	bool owed_hello; /* Ours waits to be sent, and nothing may go before it. */
+	int ring_fd;	 /* A requester's, until its hello has gone */
 	struct adv_watch watch;
 
 	/* These belong to direct.c and share.c. */
