@@ -1,62 +1,90 @@
-/* Mapped files and on-demand regions. The kernel touches them, so that a fault is an error. */
+/*
+ * Mapped files and on-demand regions. Only the kernel touches them, as the buffer of a pread(2) or
+ * pwrite(2), so that a fault is an error and not a signal.
+ *
+ * The other side of that call is a small memfd. This is one copy more than process_vm_readv(2) on
+ * ourselves would make, and yet faster: nothing is pinned, and it is memcpy that moves the lines of
+ * a ring between cores, which the kernel's page-by-page copy does slowly.
+ */
 #include <linux/futex.h>
 #include <sys/mman.h>
-#include <sys/uio.h>
 
+#include "base/lock.h"
 #include "base/sys.h"
+#include "explain/explain.h"
 #include "memory/kind.h"
 #include "memory/sync.h"
 
-/* Where a seccomp filter forbids process_vm_readv(2). */
-static bool copy_through_file(void *to, const void *from, size_t size)
-{
-	int fd = (int)ADV_SYSCALL(memfd_create, "adverb-bounce", MFD_CLOEXEC);
-	bool copied = ADV_SYSCALL(pwrite64, fd, from, size, 0L) == (long)size &&
-		      ADV_SYSCALL(pread64, fd, to, size, 0L) == (long)size;
+#define BOUNCE_SIZE ((size_t)64 * ADV_KIB)
 
-	adv_sys_close(&fd);
-	return copied;
+/* Under the device lock */
+static struct {
+	int fd;
+	void *bytes;
+} bounce = { .fd = -1 };
+
+static void close_bounce(void)
+{
+	adv_sys_munmap(bounce.bytes, BOUNCE_SIZE);
+	adv_sys_close(&bounce.fd);
+	bounce.bytes = NULL;
 }
 
-/*
- * The application's memory is the "local" side of @call, which the kernel copies like a read(2)
- * buffer: that works for every mapping, and a fault is an error.
- */
-static long copy_in_kernel(long call, const void *application, const void *ours, size_t size)
+static ADV_COLD bool open_bounce(void)
 {
-	struct iovec local = { (void *)application, size };
-	struct iovec remote = { (void *)ours, size };
+	static struct adv_fork_hook fork_hook = { .in_child = close_bounce };
 
-	return adv_sys_result(syscall(call, gettid(), &local, 1L, &remote, 1L, 0L));
+	adv_on_fork(&fork_hook);
+	bounce.fd = (int)ADV_SYSCALL(memfd_create, "adverb-bounce", MFD_CLOEXEC);
+	if (bounce.fd >= 0 && ADV_SYSCALL(ftruncate, bounce.fd, BOUNCE_SIZE) == 0)
+		bounce.bytes = adv_sys_mmap(NULL, BOUNCE_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED,
+					    bounce.fd);
+	if (bounce.bytes)
+		return true;
+	adv_explain_resource(-errno, "a buffer for copying mapped files");
+	close_bounce();
+	return false;
 }
 
-static bool is_forbidden(long result)
+static bool read_piece(char *to, const char *from, size_t size)
 {
-	return result == -EPERM || result == -ENOSYS;
+	if (ADV_SYSCALL(pwrite64, bounce.fd, from, size, 0L) != (long)size)
+		return false;
+	memcpy(to, bounce.bytes, size);
+	return true;
+}
+
+static bool write_piece(char *to, const char *from, size_t size)
+{
+	memcpy(bounce.bytes, from, size);
+	return ADV_SYSCALL(pread64, bounce.fd, to, size, 0L) == (long)size;
+}
+
+static bool in_pieces(bool (*copy)(char *, const char *, size_t), char *to, const char *from,
+		      size_t size)
+{
+	if (!bounce.bytes && !open_bounce())
+		return false;
+	for (size_t done = 0; done < size; done += BOUNCE_SIZE) {
+		if (!copy(to + done, from + done, ADV_MIN(size - done, BOUNCE_SIZE)))
+			return false;
+	}
+	return true;
 }
 
 static bool fragile_read(void *to, const void *from, size_t size)
 {
-	long copied = copy_in_kernel(SYS_process_vm_writev, from, to, size);
-
-	return is_forbidden(copied) ? copy_through_file(to, from, size) : copied == (long)size;
-}
-
-static bool write_unordered(char *to, const char *from, size_t size)
-{
-	long copied = copy_in_kernel(SYS_process_vm_readv, to, from, size);
-
-	return is_forbidden(copied) ? copy_through_file(to, from, size) : copied == (long)size;
+	return in_pieces(read_piece, to, from, size);
 }
 
 static bool fragile_write(void *to, const void *from, size_t size)
 {
 	size_t body = size - ADV_MIN(size, ADV_TAIL_SIZE);
 
-	if (body && !write_unordered(to, from, body))
+	if (!in_pieces(write_piece, to, from, body))
 		return false;
 	atomic_thread_fence(memory_order_release);
-	return write_unordered((char *)to + body, (const char *)from + body, size - body);
+	return in_pieces(write_piece, (char *)to + body, (const char *)from + body, size - body);
 }
 
 /* Makes a word present and writable. */

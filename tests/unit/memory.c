@@ -1,11 +1,13 @@
-/* The list of mappings and the copies, also as they work on older kernels and under seccomp. */
+/* The list of mappings and the copies, also as they work on older kernels. */
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/lock.h"
 #include "guest/unit.h"
 #include "memory/kind.h"
 
@@ -123,6 +125,39 @@ CASE(a_fragile_copy_past_the_end_of_a_file_fails_without_a_signal)
 	munmap(file, 2 * PAGE);
 }
 
+static bool find_bounce_buffer(const struct adv_mapping *mapping, void *found)
+{
+	*(bool *)found = strstr(mapping->name, "adverb-bounce");
+	return !*(bool *)found;
+}
+
+static bool has_bounce_buffer(void)
+{
+	bool found = false;
+
+	return adv_maps_walk(0, UINT64_MAX, find_bounce_buffer, &found) == 0 && found;
+}
+
+static bool copies_a_byte(void)
+{
+	char byte = 0;
+
+	ADV_LOCKED();
+	return adv_memory_write(ADV_MEMORY_FRAGILE, &byte, "a", 1) && byte == 'a';
+}
+
+CASE(a_fork_child_does_not_share_its_parents_bounce_buffer)
+{
+	int status;
+
+	assert_true(copies_a_byte());
+	assert_true(has_bounce_buffer());
+	if (fork() == 0)
+		_exit(has_bounce_buffer() || !copies_a_byte());
+	wait(&status);
+	assert_int_equal(status, 0);
+}
+
 #define REFUSE(call, error)                                    \
 	BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_##call, 0, 1), \
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | (error))
@@ -132,8 +167,6 @@ static int restrict_the_kernel(void **state)
 	struct sock_filter filter[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
 		REFUSE(ioctl, ENOTTY),
-		REFUSE(process_vm_readv, EPERM),
-		REFUSE(process_vm_writev, EPERM),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
 	};
 	struct sock_fprog program = { ADV_COUNT(filter), filter };
@@ -150,9 +183,10 @@ int main(void)
 		cmocka_unit_test(a_walk_misses_none_of_many_mappings),
 		cmocka_unit_test(each_kind_of_copy_moves_exactly_its_bytes),
 		cmocka_unit_test(a_fragile_copy_past_the_end_of_a_file_fails_without_a_signal),
+		cmocka_unit_test(a_fork_child_does_not_share_its_parents_bounce_buffer),
 	};
 	int failures = cmocka_run_group_tests_name("this kernel", tests, NULL, NULL);
 
-	return failures + cmocka_run_group_tests_name("no PROCMAP_QUERY, no process_vm_*", tests,
-						      restrict_the_kernel, NULL);
+	return failures +
+	       cmocka_run_group_tests_name("no PROCMAP_QUERY", tests, restrict_the_kernel, NULL);
 }
