@@ -6,6 +6,8 @@
 #   make test             every test; ONLY=REGEX picks some by name
 #   make test-sanitizers  the project's own suites under ASan+UBSan, then TSan
 #   make interop          persistent memory, rxe and Yama, in a virtual machine; needs root
+#   make test-gpu         the CUDA tests on this machine's GPU
+#   make bench-gpu        GPU transfers beside cuMemcpy
 #   make bench            adverb0 beside UCX and TCP
 #   make lint             clang-format, clang-tidy, shellcheck and the layering of includes
 #   make format           reformat the C sources
@@ -16,6 +18,7 @@ JOBS ?= $(shell nproc)
 export JOBS ONLY
 
 .PHONY: all suites clang demo test test-sanitizers test-asan test-tsan interop bench lint format clean
+.PHONY: test-gpu bench-gpu
 .NOTPARALLEL:
 
 all:
@@ -57,6 +60,9 @@ bench:
 	@scripts/need build suites bench
 	@scripts/build build -DADVERB_TESTS=ON
 	@bench/run
+
+test-gpu bench-gpu: suites
+	@scripts/gpu $(@:-gpu=)
 
 lint:
 	@scripts/need build suites clang format lint

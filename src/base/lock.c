@@ -11,6 +11,12 @@
 #define SPINS_BEFORE_SLEEP 200
 #define HOLDER_NAP_NS (20 * ADV_MICROSECOND)
 
+enum loan {
+	NOT_LENT,
+	ON_OFFER,
+	BORROWED,
+};
+
 _Thread_local struct adv_lock_holder adv_lock_self;
 _Atomic(struct adv_lock_holder *) adv_lock_bias;
 
@@ -18,6 +24,7 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_key_t exit_key;
 static atomic_uint waiters;
+static _Atomic enum loan loan;
 
 /* Under the mutex. */
 static bool bias_possible;
@@ -25,25 +32,35 @@ static const struct adv_lock_holder *last_holder;
 static unsigned entries_in_a_row;
 static struct adv_fork_hook *fork_hooks;
 
-static void withdraw_bias(void)
+static void pause_for(unsigned spins)
+{
+	const struct timespec nap = adv_timespec(HOLDER_NAP_NS);
+
+	if (spins < SPINS_BEFORE_SLEEP)
+		adv_cpu_relax();
+	else /* The holder may be waiting for this core. */
+		syscall(SYS_nanosleep, &nap, NULL);
+}
+
+/* With @unless_lent it gives up, and returns false, rather than wait for a holder that lends. */
+static bool withdraw_bias(bool unless_lent)
 {
 	struct adv_lock_holder *holder = atomic_load_explicit(&adv_lock_bias, memory_order_relaxed);
 
 	if (!holder)
-		return;
+		return true;
 	atomic_store(&adv_lock_bias, NULL);
 	if (holder == &adv_lock_self)
-		return;
+		return true;
 	syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0);
-
-	const struct timespec nap = adv_timespec(HOLDER_NAP_NS);
-
 	for (unsigned spins = 0; atomic_load(&holder->inside_by_bias); spins++) {
-		if (spins < SPINS_BEFORE_SLEEP)
-			adv_cpu_relax();
-		else /* It may be waiting for this core. */
-			syscall(SYS_nanosleep, &nap, NULL);
+		if (unless_lent && loan != NOT_LENT) {
+			atomic_store(&adv_lock_bias, holder);
+			return false;
+		}
+		pause_for(spins);
 	}
+	return true;
 }
 
 /* Gives way to sleepers, whom a thread that polls in a loop would starve. */
@@ -55,7 +72,7 @@ static bool try_mutex(void)
 
 static void entered(void)
 {
-	withdraw_bias();
+	withdraw_bias(false);
 	adv_lock_self.inside_by_mutex = true;
 	if (last_holder != &adv_lock_self)
 		entries_in_a_row = 0;
@@ -126,6 +143,74 @@ void adv_unlock_mutex(void)
 		atomic_store_explicit(&adv_lock_bias, &adv_lock_self, memory_order_release);
 	}
 	leave();
+}
+
+bool adv_lock_lend(void)
+{
+	if (!adv_lock_is_mine() || loan != NOT_LENT)
+		return false;
+	loan = ON_OFFER;
+	return true;
+}
+
+static bool take_loan(enum loan next)
+{
+	enum loan offered = ON_OFFER;
+
+	return atomic_compare_exchange_strong(&loan, &offered, next);
+}
+
+void adv_lock_reclaim(bool lent)
+{
+	for (unsigned spins = 0; lent && !take_loan(NOT_LENT); spins++)
+		pause_for(spins);
+}
+
+/* Returns false after a short wait, so that the caller can look for a loan. */
+static bool enter_unless_lent(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_REALTIME, &now);
+
+	const struct timespec deadline = adv_timespec((uint64_t)now.tv_sec * ADV_SECOND +
+						      (uint64_t)now.tv_nsec + ADV_MILLISECOND);
+
+	atomic_fetch_add(&waiters, 1);
+
+	int error = pthread_mutex_timedlock(&mutex, &deadline);
+
+	atomic_fetch_sub(&waiters, 1);
+	if (error)
+		return false;
+	if (!withdraw_bias(true)) {
+		pthread_mutex_unlock(&mutex);
+		return false;
+	}
+	entered();
+	return true;
+}
+
+enum adv_hold adv_lock_in_hook(void)
+{
+	bool mine = adv_lock_is_mine();
+
+	if (mine && loan == NOT_LENT)
+		return ADV_HELD_ALREADY;
+	for (unsigned spins = 0; !take_loan(BORROWED); spins++) {
+		if (!mine && enter_unless_lent())
+			return ADV_HELD_TAKEN;
+		pause_for(spins);
+	}
+	return ADV_HELD_BORROWED;
+}
+
+void adv_unlock_in_hook(enum adv_hold hold)
+{
+	if (hold == ADV_HELD_TAKEN)
+		adv_unlock();
+	else if (hold == ADV_HELD_BORROWED)
+		loan = ON_OFFER;
 }
 
 void adv_on_fork(struct adv_fork_hook *hook)

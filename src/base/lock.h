@@ -67,6 +67,24 @@ static inline void adv_unlock_scope(const bool *scope)
 	__attribute__((cleanup(adv_unlock_scope), unused)) const bool locked_ = (adv_lock(), true)
 
 /*
+ * A holder that calls into a library with locks of its own, the CUDA driver, lends the lock for the
+ * length of the call, and touches none of the device's state meanwhile. Lending does nothing, and
+ * returns false, in a thread that has nothing to lend.
+ */
+bool adv_lock_lend(void);
+void adv_lock_reclaim(bool lent);
+
+enum adv_hold {
+	ADV_HELD_ALREADY,
+	ADV_HELD_TAKEN,
+	ADV_HELD_BORROWED,
+};
+
+/* For hooks, whose callers may hold any lock, this one included. A borrower destroys nothing. */
+enum adv_hold adv_lock_in_hook(void);
+void adv_unlock_in_hook(enum adv_hold hold);
+
+/*
  * The lock is held across fork(2), so the child inherits consistent state. Each hook then runs in
  * the child, with the lock held and in the order of registration, to drop what is the parent's.
  */

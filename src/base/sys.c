@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <linux/futex.h>
 #include <pthread.h>
+#include <signal.h>
 
 void adv_sys_close(int *fd)
 {
@@ -64,4 +65,19 @@ uint64_t adv_random(void)
 	while (ADV_SYSCALL(getrandom, &bits, sizeof(bits), 0) == -EINTR)
 		;
 	return bits;
+}
+
+int adv_thread_start(void *(*function)(void *), void *argument)
+{
+	sigset_t all;
+	sigset_t saved;
+	pthread_t thread;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &saved);
+
+	int error = pthread_create(&thread, NULL, function, argument);
+
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	return error ? -error : -pthread_detach(thread);
 }

@@ -57,3 +57,6 @@ ADV_NOINLINE void adv_futex_wake_all(_Atomic uint32_t *word);
 
 /* Unpredictable bits from the kernel. */
 uint64_t adv_random(void);
+
+/* Starts a detached thread, to which the application's signals are never delivered. */
+int adv_thread_start(void *(*function)(void *), void *argument);

@@ -161,8 +161,11 @@ static void set_inline_data_list(struct ibv_qp_ex *ex, size_t count,
 	for (const struct ibv_data_buf *buffer = list; buffer < list + count; buffer++) {
 		uint64_t end = length + ADV_MIN(buffer->length, UINT32_MAX);
 
-		if (end <= qp->attr.cap.max_inline_data)
+		if (end <= atomic_load_explicit(&qp->sq.plain_inline, memory_order_relaxed))
 			adv_copy(batch->inline_data + length, buffer->addr, buffer->length);
+		else if (end <= qp->attr.cap.max_inline_data && !batch->error)
+			batch->error = adv_inline_copy(batch->inline_data + length, buffer->addr,
+						       buffer->length);
 		length = end;
 	}
 	set_sge(ex, 0, (uintptr_t)batch->inline_data, (uint32_t)ADV_MIN(length, UINT32_MAX));

@@ -1,8 +1,6 @@
 #include "device/engine.h"
 
-#include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
@@ -168,21 +166,6 @@ static int open_descriptors(void)
 	return error ? error : add_watch(&engine.alarm, EPOLLIN);
 }
 
-int adv_thread_start(void *(*function)(void *))
-{
-	sigset_t all;
-	sigset_t saved;
-	pthread_t thread;
-
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &saved);
-
-	int error = pthread_create(&thread, NULL, function, NULL);
-
-	pthread_sigmask(SIG_SETMASK, &saved, NULL);
-	return error ? -error : -pthread_detach(thread);
-}
-
 int adv_engine_start(void)
 {
 	static struct adv_fork_hook fork_hook = { .in_child = reset_in_child };
@@ -193,7 +176,7 @@ int adv_engine_start(void)
 	int error = open_descriptors();
 
 	if (!error)
-		error = adv_thread_start(run);
+		error = adv_thread_start(run, NULL);
 	if (error) {
 		close_descriptors();
 		return adv_refuse_resource(error, "the device's thread");

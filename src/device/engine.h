@@ -42,8 +42,5 @@ bool adv_timer_is_running(const struct adv_timer *timer);
 
 /* Wakes the thread. Needs no lock. */
 void adv_engine_wake(void);
-
-/* For this and the device's other threads, which never get the application's signals. */
-int adv_thread_start(void *(*function)(void *));
 /* From Linux 6.12, a thread with a short slice preempts a spinning one as soon as it wakes. */
 void adv_thread_ask_for_short_slice(void);

@@ -69,7 +69,7 @@ void adv_flush_start(struct adv_flush *flush, enum adv_memory_kind kind, uint64_
 		     uint64_t length)
 {
 	static struct adv_fork_hook fork_hook = { .in_child = reset_in_child };
-	int error = flusher.started ? 0 : adv_thread_start(run);
+	int error = flusher.started ? 0 : adv_thread_start(run, NULL);
 
 	if (error) {
 		adv_explain_resource(error, "a thread for flushes");

@@ -8,6 +8,7 @@
 #include "base/sys.h"
 #include "device/domain.h"
 #include "device/mw.h"
+#include "device/send_queue.h"
 #include "device/sgl.h"
 #include "explain/explain.h"
 
@@ -144,6 +145,21 @@ static int check_spec(const struct adv_mr_spec *spec, enum adv_memory_kind *kind
 	return check_memory(spec, kind);
 }
 
+static int make_gpu_span(const struct adv_mr_spec *spec, enum adv_memory_kind kind,
+			 struct adv_cuda_span **span)
+{
+	return kind == ADV_MEMORY_CUDA
+		       ? adv_cuda_span_make((uintptr_t)spec->address, spec->length, span)
+		       : 0;
+}
+
+static void track_gpu(struct adv_mr *mr)
+{
+	if (!adv_cuda_in_use)
+		adv_send_queues_expect_gpu();
+	adv_cuda_span_track(mr->gpu);
+}
+
 static void attach(struct adv_mr *mr, const struct adv_mr_spec *spec, enum adv_memory_kind kind)
 {
 	mr->ibv.context = spec->pd->context;
@@ -156,13 +172,15 @@ static void attach(struct adv_mr *mr, const struct adv_mr_spec *spec, enum adv_m
 		.pd = spec->pd->handle,
 		.access = spec->access & KNOWN_ACCESS,
 		.kind = kind,
-		.owner_only = mr->hole_count > 0,
+		.owner_only = mr->hole_count > 0 || mr->gpu,
 		.iova = (spec->access & IBV_ACCESS_ZERO_BASED) ? 0 : spec->iova,
 		.length = spec->length,
 		.address = (uintptr_t)spec->address,
 	};
 	adv_pd_of(spec->pd)->users[ADV_PD_REGIONS]++;
-	if (!(spec->access & IBV_ACCESS_ON_DEMAND))
+	if (mr->gpu)
+		track_gpu(mr);
+	else if (!(spec->access & IBV_ACCESS_ON_DEMAND))
 		adv_remap_track(mr);
 	adv_key_publish(&mr->key);
 }
@@ -185,10 +203,13 @@ int adv_reg_mr(const struct adv_mr_spec *spec, struct ibv_mr **mr)
 
 	if (!made)
 		return adv_refuse_resource(-ENOMEM, "a region");
+	error = make_gpu_span(spec, kind, &made->gpu);
 
 	ADV_LOCKED();
-	error = adv_key_allocate(&made->key, &made->ibv.lkey);
+	if (!error)
+		error = adv_key_allocate(&made->key, &made->ibv.lkey);
 	if (error) {
+		adv_cuda_span_free(made->gpu);
 		free(made);
 		return error;
 	}
@@ -214,6 +235,7 @@ int adv_rereg_mr(struct ibv_mr *mr, int flags, const struct adv_mr_spec *changes
 {
 	struct adv_mr *region = adv_mr_of(mr);
 	struct adv_mr_spec spec = *changes;
+	struct adv_cuda_span *gpu = NULL;
 	enum adv_memory_kind kind;
 
 	ADV_LOCKED();
@@ -231,12 +253,17 @@ int adv_rereg_mr(struct ibv_mr *mr, int flags, const struct adv_mr_spec *changes
 
 	if (!error)
 		error = check_spec(&spec, &kind);
+	if (!error && (flags & IBV_REREG_MR_CHANGE_TRANSLATION))
+		error = make_gpu_span(&spec, kind, &gpu);
 	if (error)
 		return error;
 	adv_key_withdraw(&region->key);
 	detach(region);
-	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION)
+	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {
 		region->hole_count = 0;
+		adv_cuda_span_free(region->gpu);
+		region->gpu = gpu;
+	}
 	attach(region, &spec, kind);
 	return 0;
 }
@@ -245,6 +272,8 @@ static void destroy(struct adv_mr *mr)
 {
 	adv_key_free(&mr->key);
 	detach(mr);
+	adv_cuda_span_free(mr->gpu);
+	adv_sys_munmap(mr->own_mapping.iov_base, mr->own_mapping.iov_len);
 	free(mr);
 }
 

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <sys/queue.h>
+#include <sys/uio.h>
 
 #include "base/interval_tree.h"
 #include "device/key.h"
+#include "memory/cuda.h"
 
 #define ADV_MR_HOLES 8
 
@@ -16,6 +18,8 @@ struct adv_mr {
 	struct ibv_mr ibv;
 	struct adv_key key;
 	LIST_HEAD(, adv_mw) windows;
+	struct adv_cuda_span *gpu; /* NULL unless it is GPU memory */
+	struct iovec own_mapping;  /* Of a dma-buf */
 
 	/* These belong to remap.c. */
 	bool tracked;
@@ -38,6 +42,8 @@ struct adv_mr_spec {
 };
 
 int adv_reg_mr(const struct adv_mr_spec *spec, struct ibv_mr **mr);
+/* In dmabuf.c. It finds spec.address itself. */
+int adv_reg_dmabuf_mr(struct adv_mr_spec spec, int fd, uint64_t offset, struct ibv_mr **mr);
 /* Changes what @flags names, and keeps the keys. On failure the region is as it was. */
 int adv_rereg_mr(struct ibv_mr *mr, int flags, const struct adv_mr_spec *changes);
 int adv_dereg_mr(struct ibv_mr *mr);

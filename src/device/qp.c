@@ -211,6 +211,7 @@ static int enter(struct adv_qp *qp)
 				  adv_qps.used, ADV_MAX_QP);
 	qp->number = adv_identity.first_number + (uint32_t)index;
 	qp->ibv.qp_num = qp->ibv.handle = qp->number;
+	qp->sq.plain_inline = adv_cuda_in_use ? 0 : qp->attr.cap.max_inline_data;
 	count_uses(qp, 1);
 	adv_on_fork(&fork_hook);
 	adv_qp_reset(qp);

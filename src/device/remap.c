@@ -57,7 +57,7 @@ bool adv_remap_has_hole(const struct adv_mr *mr, uint64_t address, uint64_t leng
 		if (address < mr->holes[i].end && address + length > mr->holes[i].start)
 			return true;
 	}
-	return false;
+	return mr->gpu && !adv_cuda_span_is_intact(mr->gpu, address, length);
 }
 
 static uint64_t gap(struct adv_hole a, struct adv_hole b)
@@ -115,12 +115,10 @@ static void restrict_regions(const void *address, size_t length, bool unmapped)
 	if (!affected)
 		return;
 
-	/* We may be inside a free() of our own. */
-	bool nested = adv_lock_is_mine();
+	/* We may be inside a free() of our own, or inside the CUDA driver. */
+	enum adv_hold hold = adv_lock_in_hook();
 	struct adv_interval *extent = NULL;
 
-	if (!nested)
-		adv_lock();
 	while ((extent = adv_interval_next_overlap(&regions, extent, range.start, range.end))) {
 		struct adv_mr *mr = ADV_CONTAINER(extent, struct adv_mr, extent);
 		struct adv_mw *mw;
@@ -131,8 +129,7 @@ static void restrict_regions(const void *address, size_t length, bool unmapped)
 		LIST_FOREACH(mw, &mr->windows, siblings)
 			restrict_key(&mw->key, unmapped);
 	}
-	if (!nested)
-		adv_unlock();
+	adv_unlock_in_hook(hold);
 }
 
 void adv_remap_unmapping(const void *address, size_t length)

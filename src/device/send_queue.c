@@ -35,28 +35,63 @@ static ADV_COLD int refuse_request(const struct adv_qp *qp, const struct ibv_sen
 			  qp->number, problem);
 }
 
-static int gather_inline(const struct adv_qp *qp, const struct ibv_send_wr *wr,
-			 struct adv_send_wqe *wqe)
+void adv_send_queues_expect_gpu(void)
 {
-	uint64_t length = 0;
+	struct adv_qp *qp;
 
-	for (int i = 0; i < wr->num_sge; i++)
-		length += wr->sg_list[i].length;
-	if (adv_unlikely(length > qp->attr.cap.max_inline_data))
+	for (uint32_t index = 0; (qp = adv_table_next(&adv_qps, &index));)
+		qp->sq.plain_inline = 0;
+}
+
+int adv_inline_copy(void *to, const void *from, size_t size)
+{
+	bool locked = adv_lock_is_mine();
+
+	if (!locked)
+		adv_lock();
+
+	bool copied = adv_memory_read(size && adv_cuda_is_tracked(from) ? ADV_MEMORY_CUDA
+									: ADV_MEMORY_PLAIN,
+				      to, from, size);
+
+	if (!locked)
+		adv_unlock();
+	return copied ? 0 : -EFAULT;
+}
+
+static ADV_COLD int gather_unusual_inline(const struct adv_qp *qp, const struct ibv_send_wr *wr,
+					  char *at, uint64_t length)
+{
+	int error = 0;
+
+	if (length > qp->attr.cap.max_inline_data)
 		return adv_refuse(
 			EINVAL, ADV_WHY_QP_LIMIT,
 			"QP %#x cannot send %llu B inline: its max_inline_data is %u. Ask "
 			"for more, or drop IBV_SEND_INLINE.",
 			qp->number, (unsigned long long)length, qp->attr.cap.max_inline_data);
+	for (int i = 0; i < wr->num_sge && !error; at += wr->sg_list[i++].length)
+		error = adv_inline_copy(at, adv_pointer(wr->sg_list[i].addr),
+					wr->sg_list[i].length);
+	return error;
+}
 
+static int gather_inline(const struct adv_qp *qp, const struct ibv_send_wr *wr,
+			 struct adv_send_wqe *wqe)
+{
 	char *at = (char *)wqe->sge;
+	uint64_t length = 0;
 
+	for (int i = 0; i < wr->num_sge; i++)
+		length += wr->sg_list[i].length;
+	wqe->request.length = (uint32_t)length;
+	wqe->num_sge = 0;
+	if (adv_unlikely(length > atomic_load_explicit(&qp->sq.plain_inline, memory_order_relaxed)))
+		return gather_unusual_inline(qp, wr, at, length);
 	for (const struct ibv_sge *sge = wr->sg_list; at < (char *)wqe->sge + length; sge++) {
 		adv_copy(at, adv_pointer(sge->addr), sge->length);
 		at += sge->length;
 	}
-	wqe->request.length = (uint32_t)length;
-	wqe->num_sge = 0;
 	return 0;
 }
 

@@ -36,6 +36,9 @@ struct adv_send_queue {
 	uint32_t next;	    /* The first request that the link has not finished sending */
 	uint32_t posted;
 	bool signal_all;
+	/* Inline data up to this length needs no second look: max_inline_data, or 0 beside a GPU.
+	 */
+	_Atomic uint32_t plain_inline;
 
 	/* The rest belongs to requester.c. */
 	bool next_started; /* The link has been given the request at next. */
@@ -63,6 +66,11 @@ static inline struct adv_send_wqe *adv_send_queue_at(const struct adv_send_queue
 int adv_send_queue_init(struct adv_send_queue *queue, const struct ibv_qp_cap *cap,
 			bool signal_all);
 void adv_send_queue_free(struct adv_send_queue *queue);
+
+/* Lock held. From now on, inline data may be in GPU memory. */
+void adv_send_queues_expect_gpu(void);
+/* Copies inline data from either kind of memory, with or without the lock. */
+ADV_COLD int adv_inline_copy(void *to, const void *from, size_t size);
 
 int adv_post_send(struct adv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
 /* Binds a type 1 window, and gives it its next rkey. */

@@ -16,6 +16,8 @@
 	X(BUSY, "busy", ON_FAILURE)                      \
 	X(CM_STATE, "cm-state", ON_FAILURE)              \
 	X(CQ_OVERRUN, "cq-overrun", AT_ONCE)             \
+	X(CUDA, "cuda", AT_ONCE)                         \
+	X(DMABUF, "dmabuf", ON_FAILURE)                  \
 	X(FLUSH_FAILED, "flush-failed", AT_ONCE)         \
 	X(GID_INDEX, "gid-index", ON_FAILURE)            \
 	X(GRH_MISSING, "grh-missing", AT_ONCE)           \

@@ -1,10 +1,9 @@
 #include "memory/kind.h"
 
 const struct adv_memory_ops *const adv_memory_kinds[ADV_MEMORY_KINDS] = {
-	[ADV_MEMORY_PLAIN] = &adv_plain_memory,
-	[ADV_MEMORY_FRAGILE] = &adv_fragile_memory,
-	[ADV_MEMORY_DEVDAX] = &adv_devdax_memory,
-	[ADV_MEMORY_FSDAX] = &adv_fsdax_memory,
+	[ADV_MEMORY_PLAIN] = &adv_plain_memory,	  [ADV_MEMORY_FRAGILE] = &adv_fragile_memory,
+	[ADV_MEMORY_DEVDAX] = &adv_devdax_memory, [ADV_MEMORY_FSDAX] = &adv_fsdax_memory,
+	[ADV_MEMORY_CUDA] = &adv_cuda_memory,
 };
 
 int adv_memory_claim_range(uint64_t start, uint64_t length, enum adv_memory_kind *kind)

@@ -15,6 +15,8 @@ enum adv_memory_kind {
 	/* Persistent memory: fragile, and each store is durable before it returns. */
 	ADV_MEMORY_DEVDAX,
 	ADV_MEMORY_FSDAX, /* Also devdax together with any file */
+	/* A GPU's memory: the CUDA driver copies it. */
+	ADV_MEMORY_CUDA,
 
 	ADV_MEMORY_KINDS,
 };
@@ -56,6 +58,7 @@ struct adv_memory_ops {
 };
 
 extern const struct adv_memory_ops *const adv_memory_kinds[ADV_MEMORY_KINDS];
+extern const struct adv_memory_ops adv_cuda_memory;
 extern const struct adv_memory_ops adv_plain_memory, adv_fragile_memory;
 extern const struct adv_memory_ops adv_devdax_memory, adv_fsdax_memory;
 

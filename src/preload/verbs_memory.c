@@ -56,6 +56,15 @@ ADV_EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, siz
 	return reg_mr(pd, address, length, iova, access);
 }
 
+ADV_EXPORT struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length,
+					    uint64_t iova, int fd, int access)
+{
+	const struct adv_mr_spec spec = { pd, NULL, length, iova, (unsigned)access };
+	struct ibv_mr *mr = NULL;
+
+	return ADV_OR_NULL(adv_reg_dmabuf_mr(spec, fd, offset, &mr), mr);
+}
+
 ADV_EXPORT struct ibv_mr *adv_reg_mr_ex(struct ibv_pd *pd,
 					const struct mr_init_attr *attr) __asm__("ibv_reg_mr_ex");
 

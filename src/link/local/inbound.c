@@ -9,6 +9,7 @@
 #include "device/link.h"
 #include "device/port.h"
 #include "link/local/directory.h"
+#include "link/local/lane.h"
 
 #define DRAIN_RECORDS 32
 #define DRAIN_BYTES (256 * ADV_KIB)
@@ -51,7 +52,8 @@ static bool read_record(const struct adv_inbound *in, struct adv_record *record,
 		arrival->size = arrival->request.length;
 		arrival->data = record->payload;
 		return arrival->size <= ADV_RECORD_INLINE &&
-		       !(arrival->flags & (ADV_RECORD_OFFER | ADV_RECORD_DATAGRAM));
+		       !(arrival->flags &
+			 (ADV_RECORD_OFFER | ADV_RECORD_DATAGRAM | ADV_RECORD_LANE));
 	}
 
 	uint32_t data_at = shared->chunk.data_at;
@@ -167,6 +169,30 @@ static ADV_NOINLINE enum outcome serve_flush(struct adv_inbound *in, struct adv_
 	return SERVED;
 }
 
+static bool serve_chunk(struct adv_inbound *in, struct adv_qp *qp, struct arrival *arrival)
+{
+	const struct adv_request *request = &arrival->request;
+	const struct adv_chunk chunk = { arrival->offset, arrival->size };
+	bool on_gpu = adv_unlikely(adv_cuda_in_use) && request->length >= ADV_LANE_FROM &&
+		      adv_lane_attend(&in->peer, qp, chunk);
+
+	if (adv_unlikely(arrival->flags & ADV_RECORD_LANE))
+		return adv_lane_serve(
+			&in->peer, qp, request,
+			(struct adv_chunk){ chunk.offset, chunk.size,
+					    (uint32_t)(arrival->data - in->peer.ring->data) },
+			&arrival->refusal);
+
+	uint64_t start = on_gpu ? 0 : adv_pace_start(&in->peer.ring_copies, chunk.size);
+	bool copied = adv_responder_copy(
+		qp, request, adv_request_has(request, ADV_FETCHES) ? ADV_GATHER : ADV_SCATTER,
+		chunk.offset, arrival->data, chunk.size, &arrival->refusal);
+
+	if (adv_unlikely(start) && copied)
+		adv_pace_ring_copied(&in->peer.ours->pace, start, chunk.size);
+	return copied;
+}
+
 static struct adv_qp *find_qp(struct adv_inbound *in, const struct arrival *arrival, bool first)
 {
 	if (adv_unlikely(arrival->origin.type == IBV_QPT_XRC_SEND) &&
@@ -200,18 +226,9 @@ static enum outcome serve_connected(struct adv_inbound *in, struct arrival *arri
 		return serve_flush(in, qp, arrival);
 	if (adv_unlikely(arrival->flags & ADV_RECORD_OFFER))
 		return pull(in, qp, arrival);
-
-	uint64_t start = adv_pace_start(&in->peer.ring_copies, arrival->size);
-	enum adv_direction direction =
-		adv_request_has(request, ADV_FETCHES) ? ADV_GATHER : ADV_SCATTER;
-
-	if (adv_unlikely(adv_request_has(request, ADV_IS_ATOMIC))
-		    ? !serve_atomic(qp, arrival)
-		    : !adv_responder_copy(qp, request, direction, arrival->offset, arrival->data,
-					  arrival->size, &arrival->refusal))
+	if (adv_unlikely(adv_request_has(request, ADV_IS_ATOMIC)) ? !serve_atomic(qp, arrival)
+								  : !serve_chunk(in, qp, arrival))
 		return REFUSED;
-	if (adv_unlikely(start))
-		adv_pace_ring_copied(&in->peer.ours->pace, start, arrival->size);
 	if (arrival->flags & ADV_RECORD_LAST)
 		finish(qp, arrival);
 	return SERVED;

@@ -1,6 +1,7 @@
 #include "link/local/outbound.h"
 
 #include "base/clock.h"
+#include "link/local/lane.h"
 
 #define PREFETCH_AHEAD 4
 #define LARGEST_PREFETCH ADV_KIB
@@ -116,6 +117,8 @@ take_response(struct adv_outbound *out, const struct adv_shadow *shadow, struct 
 	if (shadow->flags & ADV_RECORD_WHOLE)
 		return adv_requester_scatter(shadow->qp, 0, record->payload,
 					     adv_requester_oldest(shadow->qp)->request.length);
+	if (adv_unlikely(shadow->flags & ADV_RECORD_LANE))
+		return adv_lane_take_response(&out->peer, shadow->qp, *chunk);
 
 	uint64_t start = adv_pace_start(&out->peer.ring_copies, chunk->size);
 	bool placed = adv_requester_scatter(shadow->qp, chunk->offset,

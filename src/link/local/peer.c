@@ -39,6 +39,7 @@ static void free_peer(struct adv_peer *peer)
 		adv_inbound_free(adv_inbound_of(peer));
 	}
 	adv_direct_close(peer);
+	adv_cuda_shared_drop(peer->lane);
 	adv_sys_munmap(peer->ring, sizeof(*peer->ring));
 	adv_sys_munmap(peer->directory, sizeof(*peer->directory));
 	adv_sys_close(&peer->ring_fd);

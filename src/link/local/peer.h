@@ -37,6 +37,8 @@ struct adv_peer {
 	uint32_t copies;
 	uint64_t fenced_copy;
 	const void *job_owner; /* The copy that waits for our job */
+
+	struct adv_cuda_shared *lane;
 };
 
 LIST_HEAD(adv_peer_list, adv_peer);

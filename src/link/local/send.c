@@ -1,6 +1,7 @@
 #include "link/local/send.h"
 
 #include "device/progress.h"
+#include "link/local/lane.h"
 #include "link/local/way.h"
 
 #define TURN_BUDGET ((int64_t)ADV_MIB)
@@ -68,29 +69,39 @@ static ADV_NOINLINE ADV_FLATTEN enum adv_step send_chunk(struct adv_turn *turn, 
 	struct adv_sender *sender = adv_sender_of(qp);
 	struct adv_outbound *out = turn->out;
 	uint32_t left = request->length - sender->offset;
+	bool on_gpu = adv_lane_involves_gpu(&out->peer, qp, wqe, true);
+	char *lane = on_gpu ? adv_lane_for(&out->peer, qp, wqe) : NULL;
 	uint32_t usual = request->length < LONG_MESSAGE ? SHORT_CHUNK : LONG_CHUNK;
+
+	if (adv_unlikely(on_gpu))
+		usual = lane ? ADV_LANE_CHUNK : ADV_STAGED_CHUNK;
+
 	/* The tail must come in one piece, to be stored in one. */
 	bool last = left <= usual + ADV_TAIL_SIZE;
-	struct adv_chunk chunk = adv_outbound_chunk(out, sender->offset, last ? left : usual);
+	uint32_t size = last ? left : usual;
+	struct adv_chunk chunk =
+		adv_outbound_chunk(out, sender->offset, lane ? adv_lane_units(size) : size);
 
 	if (!adv_outbound_has_room(out, chunk.size))
 		return ADV_STEP_BLOCKED;
 	if (!adv_request_has(request, ADV_FETCHES)) {
-		uint64_t start = adv_pace_start(&out->peer.ring_copies, chunk.size);
+		uint64_t start = on_gpu ? 0 : adv_pace_start(&out->peer.ring_copies, size);
+		char *data =
+			lane ? adv_lane_data(lane, chunk) : out->peer.ring->data + chunk.data_at;
 
-		if (!adv_requester_gather(qp, wqe, chunk.offset,
-					  out->peer.ring->data + chunk.data_at, chunk.size))
+		if (!adv_requester_gather(qp, wqe, chunk.offset, data, size))
 			return ADV_STEP_HELD;
 		if (start)
 			adv_pace_ring_copied(&out->peer.ours->pace, start, chunk.size);
 	}
 	adv_outbound_publish(out, qp, request, qp->attr.dest_qp_num,
-			     (sender->began ? 0 : ADV_RECORD_FIRST) | (last ? ADV_RECORD_LAST : 0),
+			     (sender->began ? 0 : ADV_RECORD_FIRST) | (last ? ADV_RECORD_LAST : 0) |
+				     (lane ? ADV_RECORD_LANE : 0),
 			     chunk);
 	adv_peer_ring(&out->peer);
-	turn->budget -= RECORD_COST + chunk.size;
+	turn->budget -= RECORD_COST + size;
 	sender->began = true;
-	sender->offset += chunk.size;
+	sender->offset += size;
 	return last ? sent(qp, wqe, !is_detour(qp, sender)) : ADV_STEP_MOVED;
 }
 

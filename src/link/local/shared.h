@@ -14,9 +14,10 @@
 #include "device/key.h"
 #include "device/responder.h"
 #include "link/local/pace.h"
+#include "memory/cuda_abi.h"
 
 /* Change it with anything in this file, or in the structures that it borrows from the device. */
-#define ADV_LOCAL_VERSION 1
+#define ADV_LOCAL_VERSION 2
 
 #define ADV_SLOTS ((ADV_NUMBER_MASK >> ADV_INDEX_BITS) + 1) /* The first and last are not used. */
 #define ADV_LARGEST_PAGE (64 * ADV_KIB)
@@ -130,6 +131,7 @@ enum adv_record_flag {
 	ADV_RECORD_OFFER = 1 << 3,    /* The data is an adv_party to pull the payload from. */
 	ADV_RECORD_DATAGRAM = 1 << 4, /* The data is an adv_datagram. */
 	ADV_RECORD_REFUSED = 1 << 5,  /* Set by the responder */
+	ADV_RECORD_LANE = 1 << 6,     /* The data is in GPU memory: see lane.h. */
 };
 
 /* With ADV_RECORD_REFUSED: the offer could not be pulled, so send the payload through the ring. */
@@ -164,10 +166,18 @@ struct adv_datagram {
 	char payload[];
 };
 
+struct adv_lane_terms {
+	atomic_bool responder_on_gpu; /* The last long chunk was for GPU memory there. */
+	atomic_bool offered;	      /* By the requester, after the handle */
+	atomic_bool accepted;
+	struct cu_ipc_handle handle;
+};
+
 struct adv_ring {
 	struct adv_side requester, responder;
 	ADV_APART _Atomic uint32_t consumed;
 	_Atomic uint32_t refusals; /* While it stands still, no record needs a second look. */
+	ADV_APART struct adv_lane_terms lane;
 	ADV_APART struct adv_record records[ADV_RING_RECORDS];
 	_Alignas(4 * ADV_KIB) char data[ADV_RING_DATA];
 };

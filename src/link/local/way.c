@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "link/local/directory.h"
+#include "link/local/lane.h"
 
 /* Direct operations that follow each other this closely are a stream, which is worth a wake-up. */
 #define STREAM_GAP_NS (2 * ADV_MICROSECOND)
@@ -83,6 +84,10 @@ enum adv_way adv_way_weigh(struct adv_outbound *out, struct adv_qp *qp,
 
 	sender->must_copy = false;
 	if (must_copy || qp->type == IBV_QPT_XRC_SEND || !peer->directory)
+		return ADV_WAY_RING;
+	/* The kernel cannot copy GPU memory. The directory shows whether an rkey names any. */
+	if (adv_lane_involves_gpu(peer, qp, ADV_CONTAINER(request, struct adv_send_wqe, request),
+				  !opcode->remote_access))
 		return ADV_WAY_RING;
 	/* UC could not send an offer again if it failed. */
 	if (!opcode->remote_access)

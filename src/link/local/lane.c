@@ -1,0 +1,174 @@
+#include "link/local/lane.h"
+
+#include <unistd.h>
+
+#include "base/settings.h"
+#include "explain/explain.h"
+
+#define LANE_SIZE ((size_t)ADV_RING_DATA * ADV_LANE_SCALE)
+
+/* If that part of the list is all GPU memory, an address in it; else 0. The copy checks the keys.
+ */
+static uint64_t gpu_address(const struct adv_sgl *sgl, uint32_t offset, uint32_t size)
+{
+	struct adv_sgl_cursor cursor = adv_sgl_range(sgl, offset, size);
+	struct ibv_sge piece;
+	uint64_t address = 0;
+
+	while (adv_sgl_next(&cursor, &piece)) {
+		const struct adv_key *key = adv_key_find(piece.lkey);
+
+		if (!key || key->grant.kind != ADV_MEMORY_CUDA)
+			return 0;
+		address = adv_grant_address(&key->grant, piece.addr);
+	}
+	return address;
+}
+
+static uint64_t local_gpu_address(const struct adv_qp *qp, const struct adv_send_wqe *wqe)
+{
+	struct adv_sgl sgl = adv_requester_sgl(qp, wqe);
+
+	return gpu_address(&sgl, 0, wqe->request.length);
+}
+
+bool adv_lane_starts_on_gpu(const struct adv_qp *qp, const struct adv_send_wqe *wqe)
+{
+	return local_gpu_address(qp, wqe);
+}
+
+char *adv_lane_for(struct adv_peer *peer, const struct adv_qp *qp, const struct adv_send_wqe *wqe)
+{
+	struct adv_lane_terms *terms = &peer->ring->lane;
+	uint64_t near = local_gpu_address(qp, wqe);
+
+	/* Only RC can send a chunk again if the lane turns out to be closed. */
+	if (!near || qp->type != IBV_QPT_RC)
+		return NULL;
+	/* A process cannot open its own handle. */
+	if (!peer->lane && terms->responder_on_gpu && !adv_settings()->no_direct &&
+	    peer->pid != getpid())
+		peer->lane = adv_cuda_shared_start(near, LANE_SIZE, NULL);
+
+	char *lane = adv_cuda_shared_memory(peer->lane);
+
+	if (lane && !terms->offered) {
+		terms->handle = *adv_cuda_shared_handle(peer->lane);
+		terms->offered = true;
+	}
+	return terms->accepted && terms->responder_on_gpu ? lane : NULL;
+}
+
+bool adv_lane_attend(struct adv_peer *peer, const struct adv_qp *qp, struct adv_chunk chunk)
+{
+	struct adv_lane_terms *terms = &peer->ring->lane;
+	uint64_t near = gpu_address(&qp->incoming.sgl, chunk.offset, chunk.size);
+	struct cu_ipc_handle handle;
+
+	if (terms->responder_on_gpu != (near != 0))
+		terms->responder_on_gpu = near != 0;
+	if (!near || terms->accepted || !terms->offered || adv_settings()->no_direct)
+		return near;
+	if (!peer->lane) {
+		adv_load_once(&handle, &terms->handle, sizeof(handle));
+		peer->lane = adv_cuda_shared_start(near, LANE_SIZE, &handle);
+	}
+	terms->accepted = adv_cuda_shared_memory(peer->lane) != NULL;
+	if (terms->accepted && adv_settings()->verbose)
+		adv_note("path: CUDA IPC from pid %d", peer->pid);
+	return true;
+}
+
+/* A copy between the lane and a request's memory, at either end */
+struct passage {
+	struct adv_qp *qp;
+	const struct adv_request *request;
+	struct adv_sgl sgl;
+	enum adv_direction direction;
+	struct adv_refusal *refusal; /* NULL at the requester */
+};
+
+enum crossing {
+	CROSSED,
+	REGION_FAILED, /* The device has acted on that. */
+	LANE_FAILED,
+};
+
+static bool copy_region(const struct passage *passage, uint32_t offset, void *buffer, uint32_t size)
+{
+	if (!passage->refusal)
+		return adv_requester_scatter(passage->qp, offset, buffer, size);
+	return adv_responder_copy(passage->qp, passage->request, passage->direction, offset, buffer,
+				  size, passage->refusal);
+}
+
+/* The requester cannot know what memory the other end has, and it may be the host's. */
+static enum crossing cross_by_host(const struct passage *passage, char *data, uint32_t offset,
+				   uint32_t size)
+{
+	static char bounce[ADV_STAGED_CHUNK + ADV_TAIL_SIZE];
+	bool inward = passage->direction == ADV_SCATTER;
+
+	for (uint32_t at = 0, piece; at < size; at += piece) {
+		piece = size - at <= sizeof(bounce) ? size - at : ADV_STAGED_CHUNK;
+		if (inward && !adv_memory_read(ADV_MEMORY_CUDA, bounce, data + at, piece))
+			return LANE_FAILED;
+		if (!copy_region(passage, offset + at, bounce, piece))
+			return REGION_FAILED;
+		if (!inward && !adv_memory_write(ADV_MEMORY_CUDA, data + at, bounce, piece))
+			return LANE_FAILED;
+	}
+	return CROSSED;
+}
+
+static enum crossing cross(struct adv_peer *peer, const struct passage *passage,
+			   struct adv_chunk chunk)
+{
+	char *lane = adv_cuda_shared_memory(peer->lane);
+	uint32_t size =
+		ADV_MIN(chunk.size * ADV_LANE_SCALE, passage->request->length - chunk.offset);
+
+	if (!lane)
+		return LANE_FAILED;
+
+	char *data = adv_lane_data(lane, chunk);
+
+	if (!gpu_address(&passage->sgl, chunk.offset, size))
+		return cross_by_host(passage, data, chunk.offset, size);
+	return copy_region(passage, chunk.offset, data, size) ? CROSSED : REGION_FAILED;
+}
+
+bool adv_lane_take_response(struct adv_peer *peer, struct adv_qp *qp, struct adv_chunk chunk)
+{
+	const struct adv_send_wqe *wqe = adv_requester_oldest(qp);
+	const struct passage passage = { qp, &wqe->request, adv_requester_sgl(qp, wqe),
+					 ADV_SCATTER };
+	enum crossing crossing = cross(peer, &passage, chunk);
+
+	if (crossing == LANE_FAILED) {
+		adv_explain(ADV_WHY_CUDA,
+			    "the response to a READ on QP %#x was lost with its CUDA context. Keep "
+			    "the context until its requests complete.",
+			    qp->number);
+		adv_requester_refused(qp, &(struct adv_refusal){ .reason = ADV_PEER_FOREIGN });
+	}
+	return crossing == CROSSED;
+}
+
+bool adv_lane_serve(struct adv_peer *peer, struct adv_qp *qp, const struct adv_request *request,
+		    struct adv_chunk chunk, struct adv_refusal *refusal)
+{
+	const struct passage passage = { qp, request, qp->incoming.sgl,
+					 adv_request_has(request, ADV_FETCHES) ? ADV_GATHER
+									       : ADV_SCATTER,
+					 refusal };
+	/* The lane of a requester that has gone went with it. */
+	enum crossing crossing = peer->hung_up ? LANE_FAILED : cross(peer, &passage, chunk);
+
+	if (crossing == LANE_FAILED) {
+		peer->ring->lane.accepted = false;
+		qp->incoming.active = false; /* Later chunks must not finish the message. */
+		refusal->reason = ADV_PLEASE_COPY;
+	}
+	return crossing == CROSSED;
+}

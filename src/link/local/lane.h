@@ -1,0 +1,71 @@
+/*
+ * GPU memory on the local link. A ring between two processes that both use a GPU gains a lane: a
+ * buffer in GPU memory, shared through CUDA IPC, that holds chunks in place of the ring's data
+ * area. Each byte of that area stands for ADV_LANE_SCALE bytes of the lane, so one account of room
+ * serves for both.
+ *
+ * Opening the application's own allocations would save a copy. But a peer that is stopped with a
+ * copy checked and not yet queued could not be kept from making it, the driver forbids freeing
+ * memory that a peer has open, and most of the ways to allocate have no such handle. With a lane
+ * each process copies only its own regions, so taking access away involves no peer.
+ *
+ * Nobody waits for a lane. Until both ends have it, and wherever they cannot, chunks go through the
+ * host.
+ */
+#pragma once
+
+#include "device/requester.h"
+#include "link/local/peer.h"
+#include "memory/cuda.h"
+
+#define ADV_LANE_SCALE 64U
+#define ADV_LANE_CHUNK (8 * ADV_MIB)
+/* Every copy by the driver costs microseconds, so chunks through the host are long too. */
+#define ADV_STAGED_CHUNK (ADV_RING_DATA / 2)
+/* For a shorter request the time goes in the calls, whichever way the bytes take. */
+#define ADV_LANE_FROM (32 * ADV_KIB)
+
+/* How much of the data area stands for @size bytes */
+static inline uint32_t adv_lane_units(uint32_t size)
+{
+	return (size + ADV_LANE_SCALE - 1) / ADV_LANE_SCALE;
+}
+
+static inline char *adv_lane_data(char *lane, struct adv_chunk chunk)
+{
+	return lane + (size_t)chunk.data_at * ADV_LANE_SCALE;
+}
+
+/* The requester */
+
+/* Whether the request's own memory is all a GPU's. */
+ADV_NOINLINE bool adv_lane_starts_on_gpu(const struct adv_qp *qp, const struct adv_send_wqe *wqe);
+
+/* Whether that is so, or, with @guess_peers, the other end's is likely to be. */
+static inline bool adv_lane_involves_gpu(const struct adv_peer *peer, const struct adv_qp *qp,
+					 const struct adv_send_wqe *wqe, bool guess_peers)
+{
+	return wqe->request.length >= ADV_LANE_FROM &&
+	       adv_unlikely((guess_peers && peer->ring->lane.responder_on_gpu) ||
+			    (adv_cuda_in_use && adv_lane_starts_on_gpu(qp, wqe)));
+}
+
+/* The lane if the request can take it now; else NULL, after a step toward having one. */
+ADV_NOINLINE char *adv_lane_for(struct adv_peer *peer, const struct adv_qp *qp,
+				const struct adv_send_wqe *wqe);
+
+/* Places a READ's response. If that fails, the request does. */
+ADV_NOINLINE bool adv_lane_take_response(struct adv_peer *peer, struct adv_qp *qp,
+					 struct adv_chunk chunk);
+
+/* The responder */
+
+/* Notes what memory a chunk is for, and takes up a lane that is offered. Returns whether a GPU's.
+ */
+ADV_NOINLINE bool adv_lane_attend(struct adv_peer *peer, const struct adv_qp *qp,
+				  struct adv_chunk chunk);
+
+/* As adv_responder_copy(), for a chunk in the lane. */
+ADV_NOINLINE bool adv_lane_serve(struct adv_peer *peer, struct adv_qp *qp,
+				 const struct adv_request *request, struct adv_chunk chunk,
+				 struct adv_refusal *refusal);
