@@ -123,6 +123,8 @@ int try_post_flush(struct ibv_qp *qp, struct flush flush)
 	       sizeof(wr_flush));
 	wr_flush(ex, (uint32_t)flush.remote.rkey, flush.remote.address, flush.length, flush.type,
 		 flush.level);
+	if (qp->qp_type == IBV_QPT_XRC_SEND)
+		ibv_wr_set_xrc_srqn(ex, flush.srq_number);
 	return ibv_wr_complete(ex);
 }
 

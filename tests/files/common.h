@@ -40,6 +40,7 @@ struct flush {
 	struct remote remote;
 	size_t length;
 	uint8_t type, level;
+	uint32_t srq_number; /* On XRC */
 	enum ibv_wc_status status;
 };
 

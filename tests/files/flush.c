@@ -1,4 +1,5 @@
 /* What a FLUSH syncs, and when. The responder holds each msync(2) as it enters the kernel. */
+#include <fcntl.h>
 #include <unistd.h>
 
 #include "files/common.h"
@@ -53,6 +54,7 @@ static void expect_flush_to_sync(struct ibv_qp *qp, struct flush flush, const vo
 		expect_flushed(qp, IBV_WC_SUCCESS);
 	barrier();
 	expect_no_sync();
+	barrier();
 }
 
 SOLO_TEST(capabilities_are_advertised)
@@ -103,6 +105,60 @@ TEST(range_is_relative_to_the_iova)
 
 	expect_flush_to_sync(rig.qp, FLUSH(.remote = second_page, .length = PAGE),
 			     upper.bytes + PAGE, PAGE);
+}
+
+static struct remote bind_window(struct ibv_qp *qp, struct buffer region, size_t offset)
+{
+	struct ibv_mw *window = own(ibv_alloc_mw(default_pd(), IBV_MW_TYPE_1));
+	struct ibv_mw_bind bind = { .send_flags = IBV_SEND_SIGNALED,
+				    .bind_info = { region.mr, (uintptr_t)region.bytes + offset,
+						   PAGE, ACCESS_FLUSH_PERSISTENT } };
+
+	expect_ok(ibv_bind_mw(qp, window, &bind));
+	expect_status(qp->send_cq, 0, IBV_WC_SUCCESS);
+	return responders((struct remote){ bind.bind_info.addr, window->rkey });
+}
+
+TEST(window_flushes_its_own_range_if_its_region_is_durable)
+{
+	struct flush_rig rig = make_flush_rig();
+	struct buffer durable = register_buffer(default_pd(), rig.file.bytes, SIZE,
+						DURABLE_RIGHTS | IBV_ACCESS_MW_BIND);
+	struct buffer anonymous = make_buffer_in(default_pd(), SIZE, IBV_ACCESS_MW_BIND);
+	struct remote good = bind_window(rig.qp, durable, PAGE);
+	struct remote bad = bind_window(rig.qp, anonymous, PAGE);
+
+	expect_flush_to_sync(rig.qp, FLUSH(.remote = good, .level = FLUSH_MR), durable.bytes + PAGE,
+			     PAGE);
+	if (is_requester())
+		perform_flush(rig.qp, FLUSH(.remote = bad, .level = FLUSH_MR,
+					    .status = IBV_WC_REM_ACCESS_ERR));
+	expect_explanation("rkey");
+}
+
+TEST(xrc_flushes_too)
+{
+	struct flush_rig rig = make_flush_rig();
+	struct ibv_xrcd_init_attr domain = { IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1,
+					     O_CREAT };
+	struct ibv_srq_init_attr_ex attr = {
+		.attr.max_wr = 1,
+		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_XRCD |
+			     IBV_SRQ_INIT_ATTR_CQ | IBV_SRQ_INIT_ATTR_PD,
+		.srq_type = IBV_SRQT_XRC,
+		.xrcd = own(ibv_open_xrcd(context(), &domain)),
+		.cq = make_cq(1),
+		.pd = default_pd(),
+	};
+	struct flush flush = FLUSH(.remote = rig.target, .length = SIZE);
+
+	expect_ok(ibv_get_srq_num(own(ibv_create_srq_ex(context(), &attr)), &flush.srq_number));
+	share(RESPONDER, &flush.srq_number, sizeof(flush.srq_number));
+	expect_flush_to_sync(
+		connected_qp(.type = is_requester() ? IBV_QPT_XRC_SEND : IBV_QPT_XRC_RECV,
+			     .xrcd = attr.xrcd, .extended = true,
+			     .more_operations = QP_EX_WITH_FLUSH),
+		flush, rig.file.bytes, SIZE);
 }
 
 /* Other files are mapped too. Failing the call for ours ends the flush. */
@@ -224,6 +280,21 @@ TEST(requester_may_die_during_the_sync)
 	expect_ok(try_post_flush(qp, FLUSH(.remote = rig.target, .length = 8)));
 	release_sync(expect_sync(rig.file.bytes, 8), 0);
 	expect_flushed(qp, IBV_WC_SUCCESS);
+}
+
+static void flush_locally(void *unused)
+{
+	struct ibv_qp *qp = make_qp(.extended = true, .more_operations = QP_EX_WITH_FLUSH);
+
+	(void)unused;
+	connect_locally(qp, qp, OPTIONS());
+	perform_flush(qp, FLUSH(.remote = remote_of(make_file_buffer(SIZE)), .length = SIZE));
+}
+
+SOLO_TEST(fork_child_gets_a_flushing_thread_of_its_own)
+{
+	flush_locally(NULL);
+	expect_clean_exit(fork_child(flush_locally, NULL));
 }
 
 TEST(key_must_allow_the_type_and_the_range)
