@@ -64,11 +64,12 @@ multicast() {
 	expect_transfers
 }
 
-# cmtime's server never ends, and its client exits with 0 even if connections fail.
+# In rdma-core 44 cmtime's server never ends, and its client exits with 0 even if connections fail.
+# Later servers must be told the count.
 many_connections() {
-	start_server cm_listens cmtime -p "$port"
+	start_server cm_listens cmtime -p "$port" -c 200
 	run_client cmtime -p "$port" -s 127.0.0.1 -c 200
-	expect client '^disconnect +:'
+	expect client '^disconnect +[:0-9]'
 	expect_no 'fail|event:'
 }
 
