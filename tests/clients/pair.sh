@@ -44,13 +44,18 @@ cm_listens() {
 	ss --no-header --listening --unix | grep -E "^u_str +LISTEN .* @adverb/cm/\S*:$port " >/dev/null
 }
 
+# Where it is built with MPI, ucx_perftest takes itself for a rank unless its input is a terminal.
+input_for() {
+	[[ " $* " == *' ucx_perftest '* ]] && echo /dev/ptmx || echo /dev/null
+}
+
 # start_server READY COMMAND...: returns once the function READY succeeds.
 start_server() {
 	local ready=$1 deadline=$((SECONDS + hang_seconds))
 
 	shift
 	server_command=$*
-	timeout --kill-after=2 "$hang_seconds" "$@" &>server.log </dev/null &
+	timeout --kill-after=2 "$hang_seconds" "$@" &>server.log <"$(input_for "$@")" &
 	server_pid=$!
 	until "$ready"; do
 		if ! kill -0 "$server_pid" 2>/dev/null || ((SECONDS > deadline)); then
@@ -61,7 +66,7 @@ start_server() {
 }
 
 run_client() {
-	timeout --kill-after=2 "$hang_seconds" "$@" &>client.log </dev/null ||
+	timeout --kill-after=2 "$hang_seconds" "$@" &>client.log <"$(input_for "$@")" ||
 		fail "$(describe_status $?): $*"
 }
 

@@ -5,6 +5,10 @@ set -u
 source "$(dirname "$0")/cases.sh"
 
 export UCX_NET_DEVICES=adverb0:1
+# A strong fence needs a flush key, which only some NICs have. Old versions lack the setting.
+if [[ $(ucx_info -c) == *UCX_FENCE_MODE=* ]]; then
+	export UCX_FENCE_MODE=weak
+fi
 
 transports() {
 	run_client ucx_info -d
