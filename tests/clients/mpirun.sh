@@ -13,8 +13,13 @@ choose_mpi() {
 			-x 'UCX_TLS=rc_verbs,ud_verbs:aux,self')
 		;;
 	libfabric)
-		mpirun+=(--mca btl self --mca pml cm --mca mtl ofi --mca osc pt2pt
-			--mca mtl_ofi_provider_include 'verbs;ofi_rxm')
+		if [[ $(mpirun --version) == *') 4.'* ]]; then
+			mpirun+=(--mca btl self --mca pml cm --mca mtl ofi --mca osc pt2pt
+				--mca mtl_ofi_provider_include 'verbs;ofi_rxm')
+		else # Version 5 has no pt2pt, and its ofi BTL rejects ofi_rxm.
+			mpirun+=(--mca btl 'self,ofi' --mca btl_ofi_mode 2 --mca pml ob1 --mca osc rdma
+				--mca opal_common_ofi_provider_include 'verbs;ofi_rxd')
+		fi
 		;;
 	tcp) mpirun+=(--mca pml ob1 --mca btl 'self,tcp' --mca btl_tcp_if_include lo) ;;
 	sm) mpirun+=(--mca pml ob1 --mca btl 'self,vader') ;;
