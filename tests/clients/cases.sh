@@ -19,6 +19,12 @@ first_port=$((20000 + RANDOM % 100 * 100))
 failures=$(mktemp)
 trap 'rm -f "$failures"' EXIT
 
+# The XRC examples leave files of fixed names in /tmp that no other user can open, so that they
+# would fail for whoever came next. A domain that is open keeps its file.
+remove_xrc_files() {
+	find /tmp -maxdepth 1 -name 'xrc_domain*' -empty -uid "$EUID" -delete 2>/dev/null
+}
+
 # check FUNCTION [ARG]...: runs a case, which is named by these words.
 check() {
 	[[ $* =~ ${CASES-} ]] || return 0
@@ -47,6 +53,7 @@ run_case() {
 
 finish() {
 	wait
+	remove_xrc_files
 	((started > 0)) || fail "no case matches '$CASES'"
 	[[ ! -s $failures ]] || fail "$(wc -l <"$failures") of $started cases:"$'\n'"$(<"$failures")"
 	echo "$started cases passed"
