@@ -19,8 +19,9 @@
 #define RKEY_FLIP 0x80000080U
 
 struct survey {
-	uint64_t good_until;
+	uint64_t start, good_until;
 	bool needs_write, needs_file, forbidden;
+	bool starts_in_host_memory;
 	int error;
 	enum adv_memory_kind kind;
 	struct adv_mapping last;
@@ -30,6 +31,8 @@ static bool note_kind(const struct adv_mapping *mapping, void *argument)
 {
 	struct survey *survey = argument;
 
+	if (mapping->start <= survey->start)
+		survey->starts_in_host_memory = adv_mapping_is_host_memory(mapping);
 	survey->error = adv_memory_extend(&survey->kind, mapping);
 	return !survey->error;
 }
@@ -91,15 +94,10 @@ static int refuse_memory(const struct adv_mr_spec *spec, const struct survey *su
 static int check_memory(const struct adv_mr_spec *spec, enum adv_memory_kind *kind)
 {
 	uint64_t start = (uintptr_t)spec->address;
-	struct survey survey = { .good_until = start,
+	struct survey survey = { .start = start,
+				 .good_until = start,
 				 .needs_write = spec->access & IBV_ACCESS_LOCAL_WRITE,
 				 .needs_file = spec->access & ADV_ACCESS_FLUSH_PERSISTENT };
-	int claimed = adv_memory_claim_range(start, spec->length, kind);
-
-	if (claimed > 0 && survey.needs_file)
-		return refuse_volatile("a device's memory");
-	if (claimed)
-		return ADV_MIN(claimed, 0);
 
 	/* An on-demand region may have anything in it, but an explicit one may start with DAX. */
 	bool on_demand = spec->access & IBV_ACCESS_ON_DEMAND;
@@ -112,6 +110,15 @@ static int check_memory(const struct adv_mr_spec *spec, enum adv_memory_kind *ki
 		return adv_refuse_resource(error, "the list of mappings from /proc/self/maps");
 	if (survey.error)
 		return survey.error;
+
+	int claimed = implicit || survey.starts_in_host_memory
+			      ? 0
+			      : adv_memory_claim_range(start, spec->length, kind);
+
+	if (claimed > 0 && survey.needs_file)
+		return refuse_volatile("a device's memory");
+	if (claimed)
+		return ADV_MIN(claimed, 0);
 	if (!on_demand && survey.good_until < start + spec->length)
 		return refuse_memory(spec, &survey);
 	*kind = survey.kind;

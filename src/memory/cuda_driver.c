@@ -1,7 +1,6 @@
 #include "memory/cuda_driver.h"
 
 #include <dlfcn.h>
-#include <link.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -47,29 +46,12 @@ static void bind_functions(void)
 	presence = missing ? UNUSABLE : PRESENT;
 }
 
-static int count_loads(struct dl_phdr_info *object, size_t size, void *count)
-{
-	(void)size;
-	*(unsigned long long *)count = object->dlpi_adds;
-	return 1;
-}
-
 bool adv_cuda_driver_is_present(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	static _Atomic unsigned long long loads_searched;
-	unsigned long long loads = 0;
 
-	if (presence != ABSENT)
-		return presence == PRESENT;
-	/* A search opens files, so it is made again only when some library has been loaded. */
-	dl_iterate_phdr(count_loads, &loads);
-	if (loads != loads_searched) {
-		if (dlopen(CU_LIBRARY, RTLD_LAZY | RTLD_NOLOAD))
-			pthread_once(&once, bind_functions);
-		dlerror();
-		loads_searched = loads;
-	}
+	if (presence == ABSENT && dlopen(CU_LIBRARY, RTLD_LAZY | RTLD_NOLOAD))
+		pthread_once(&once, bind_functions);
 	return presence == PRESENT;
 }
 
@@ -96,7 +78,8 @@ struct adv_cuda_pointer adv_cuda_identify(uint64_t address)
 	adv_lock_reclaim(lent);
 	if (result != CU_SUCCESS)
 		return (struct adv_cuda_pointer){ 0 };
-	if (managed || (type == CU_MEMORY_DEVICE && mapped))
+	/* An address that is only reserved has no context and is not mapped. */
+	if (managed || (type == CU_MEMORY_DEVICE && (mapped || pointer.context)))
 		pointer.place = ADV_CUDA_ON_GPU;
 	else if (type == CU_MEMORY_HOST)
 		pointer.place = ADV_CUDA_PINNED;

@@ -23,7 +23,7 @@ struct adv_gpu {
 	cu_event *arrived[ADV_STAGING_SLICES];
 };
 
-/* Whether the program has loaded a driver that we may call. It is never loaded by us. */
+/* Whether the program has loaded a driver that we may call. Finding none takes microseconds. */
 bool adv_cuda_driver_is_present(void);
 
 struct adv_cuda_pointer {

@@ -15,6 +15,7 @@ enum state {
 
 struct adv_cuda_shared {
 	_Atomic enum state state;
+	pid_t owner;
 	bool imported;
 	uint64_t near;
 	size_t size;
@@ -75,6 +76,7 @@ struct adv_cuda_shared *adv_cuda_shared_start(uint64_t near, size_t size,
 
 	if (!shared)
 		return NULL;
+	shared->owner = getpid();
 	shared->near = near;
 	shared->size = size;
 	shared->imported = handle;
@@ -106,6 +108,6 @@ void adv_cuda_shared_drop(struct adv_cuda_shared *shared)
 	adv_cuda_span_free(shared->span);
 	shared->span = NULL;
 	/* In a fork child the buffer is the parent's. */
-	if (!adv_cuda_driver_is_present() || adv_thread_start(end, shared))
+	if (shared->owner != getpid() || adv_thread_start(end, shared))
 		free(shared);
 }

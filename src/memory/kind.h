@@ -62,6 +62,14 @@ extern const struct adv_memory_ops adv_cuda_memory;
 extern const struct adv_memory_ops adv_plain_memory, adv_fragile_memory;
 extern const struct adv_memory_ops adv_devdax_memory, adv_fsdax_memory;
 
+/* If so, no kind need be asked to claim it. A GPU's memory shows as PROT_NONE, or as its driver's.
+ */
+static inline bool adv_mapping_is_host_memory(const struct adv_mapping *mapping)
+{
+	return mapping->readable &&
+	       strncmp(mapping->name, "/dev/nvidia", strlen("/dev/nvidia")) != 0;
+}
+
 /* Returns 1 and sets *@kind if a kind claims the range as a whole; else 0, or -errno. */
 int adv_memory_claim_range(uint64_t start, uint64_t length, enum adv_memory_kind *kind);
 /* The kind that can serve a range with mappings of both these kinds. */

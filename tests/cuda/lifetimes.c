@@ -67,6 +67,16 @@ SOLO_TEST(range_must_be_all_gpu_memory)
 	expect_explanation("mr-unmapped");
 }
 
+TEST(on_demand_flag_changes_nothing)
+{
+	struct rig rig = { connected_qp() };
+
+	rig.buffer = register_buffer(default_pd(), allocate_sort(MANAGED, MIB), MIB,
+				     ALL_RIGHTS | IBV_ACCESS_ON_DEMAND);
+	rig.peer = responders_buffer(rig.buffer);
+	transfer(rig, WRITE, 0, MIB);
+}
+
 TEST(region_moves_between_host_and_gpu)
 {
 	struct rig rig = make_gpu_rig(HOST, MIB, OPTIONS());

@@ -4,7 +4,6 @@
 
 #include "cuda/stand_in/stand_in.h"
 
-#define PIECE ((size_t)64 * ADV_KIB)
 #define NAP_US 100
 
 struct copy {
@@ -60,6 +59,18 @@ static bool is_valid(cu_address address, size_t size)
 	return block && block->accessible;
 }
 
+/* ThreadSanitizer cannot see the order that another process gives, so this is hidden, as DMA is. */
+__attribute__((no_sanitize("thread"), noinline)) static void
+copy_backwards(volatile char *to, const volatile char *from, size_t size)
+{
+	typedef uint64_t __attribute__((aligned(1), may_alias)) word;
+
+	for (; size % sizeof(word); size--)
+		to[size - 1] = from[size - 1];
+	for (size_t i = size / sizeof(word); i--;)
+		((volatile word *)to)[i] = ((const volatile word *)from)[i];
+}
+
 static void run_copy(struct copy copy)
 {
 	for (size_t size; copy.size; copy.size -= size, copy.to += size, copy.from += size) {
@@ -68,10 +79,7 @@ static void run_copy(struct copy copy)
 		char *to = bytes_at(copy.to, &size);
 		const char *from = bytes_at(copy.from, &size);
 
-		for (size_t end = size, piece; end; end -= piece) {
-			piece = ADV_MIN(end, PIECE);
-			memcpy(to + end - piece, from + end - piece, piece);
-		}
+		copy_backwards(to, from, size);
 	}
 }
 
