@@ -79,7 +79,8 @@ void adv_cuda_span_track(struct adv_cuda_span *span)
 {
 	if (!span->tracked)
 		adv_interval_insert(&spans, &span->extent);
-	span->tracked = adv_cuda_in_use = true;
+	span->tracked = true;
+	adv_cuda_in_use = true;
 }
 
 void adv_cuda_span_free(struct adv_cuda_span *span)

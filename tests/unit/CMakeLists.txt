@@ -3,7 +3,10 @@ set(src ${PROJECT_SOURCE_DIR}/src)
 add_executable(unit-base base.c ${src}/base/interval_tree.c ${src}/base/lock.c ${src}/base/sys.c
 	${src}/base/table.c)
 file(GLOB memory_sources CONFIGURE_DEPENDS ${src}/base/*.c ${src}/explain/*.c ${src}/memory/*.c)
-add_executable(unit-memory memory.c ${memory_sources})
+add_library(unit-memory-parts OBJECT ${memory_sources})
+# Else clang-tidy would take each twice in one process, which confuses its check of va_list.
+set_target_properties(unit-memory-parts PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+add_executable(unit-memory memory.c $<TARGET_OBJECTS:unit-memory-parts>)
 
 foreach(topic base memory)
 	target_include_directories(unit-${topic} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
