@@ -243,7 +243,7 @@ int adv_rereg_mr(struct ibv_mr *mr, int flags, const struct adv_mr_spec *changes
 	struct adv_mr *region = adv_mr_of(mr);
 	struct adv_mr_spec spec = *changes;
 	struct adv_cuda_span *gpu = NULL;
-	enum adv_memory_kind kind;
+	enum adv_memory_kind kind = ADV_MEMORY_PLAIN;
 
 	ADV_LOCKED();
 	if (!(flags & IBV_REREG_MR_CHANGE_PD))

@@ -8,10 +8,21 @@
 #include "explain/explain.h"
 #include "memory/cuda_driver.h"
 
+static bool is_staging(const struct adv_gpu *gpu, const void *address)
+{
+	return (uintptr_t)address - (uintptr_t)gpu->staging < ADV_STAGING_SIZE;
+}
+
+/* Not by cuMemcpyAsync(), which would take an address that has just been freed for the host's. */
 static cu_result enqueue(const struct adv_gpu *gpu, void *to, const void *from, size_t size)
 {
-	return size ? adv_cu.cuMemcpyAsync((uintptr_t)to, (uintptr_t)from, size, gpu->stream)
-		    : CU_SUCCESS;
+	if (!size)
+		return CU_SUCCESS;
+	if (is_staging(gpu, to))
+		return adv_cu.cuMemcpyDtoHAsync_v2(to, (uintptr_t)from, size, gpu->stream);
+	if (is_staging(gpu, from))
+		return adv_cu.cuMemcpyHtoDAsync_v2((uintptr_t)to, from, size, gpu->stream);
+	return adv_cu.cuMemcpyDtoDAsync_v2((uintptr_t)to, (uintptr_t)from, size, gpu->stream);
 }
 
 /* The bytes of one copy arrive in any order, and the copies of one stream in theirs. */

@@ -60,7 +60,9 @@ enum cu_attribute {
 	X(cuMemFree_v2, cu_address address)                                                        \
 	X(cuMemGetAddressRange_v2, cu_address *base, size_t *size, cu_address address)             \
 	X(cuMemHostAlloc, void **memory, size_t size, unsigned flags)                              \
-	X(cuMemcpyAsync, cu_address to, cu_address from, size_t size, cu_stream *stream)           \
+	X(cuMemcpyDtoDAsync_v2, cu_address to, cu_address from, size_t size, cu_stream *stream)    \
+	X(cuMemcpyDtoHAsync_v2, void *to, cu_address from, size_t size, cu_stream *stream)         \
+	X(cuMemcpyHtoDAsync_v2, cu_address to, const void *from, size_t size, cu_stream *stream)   \
 	X(cuPointerGetAttributes, unsigned count, enum cu_attribute *attributes, void **values,    \
 	  cu_address address)                                                                      \
 	X(cuStreamCreate, cu_stream **stream, unsigned flags)                                      \

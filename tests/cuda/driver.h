@@ -73,7 +73,7 @@ cu_result cuLaunchKernel(void *function, unsigned grid_x, unsigned grid_y, unsig
 /* Only the stand-in has the rest. With a real driver these are NULL. */
 
 struct stand_in_counts {
-	/* Bytes that cuMemcpyAsync() has copied */
+	/* Bytes queued on streams */
 	uint64_t host_to_gpu, gpu_to_host, gpu_to_gpu;
 	uint64_t pageable;    /* Those of them whose host side was not pinned */
 	uint64_t most_queued; /* Copies that one stream has held at a time */

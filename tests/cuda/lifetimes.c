@@ -4,13 +4,18 @@
 
 #include "cuda/gpu.h"
 
-static void expect_write_refused(struct rig rig, size_t offset)
+static void expect_write_fails(struct rig rig, size_t offset)
 {
 	barrier();
 	if (is_requester())
 		perform(rig.qp, .opcode = WRITE, .local = part(rig.buffer, 0, MIB),
 			.remote = at(rig.peer, offset), .status = IBV_WC_REM_ACCESS_ERR);
 	barrier();
+}
+
+static void expect_write_refused(struct rig rig, size_t offset)
+{
+	expect_write_fails(rig, offset);
 	expect_explanation("rkey");
 }
 
@@ -44,6 +49,39 @@ TEST(only_the_handle_that_was_replaced_fails)
 	transfer(rig, WRITE, 0, GRANULE);
 	transfer(rig, READ, 2 * GRANULE, GRANULE);
 	expect_write_refused(rig, GRANULE - 1);
+}
+
+TEST(freeing_under_a_stream_of_writes_is_an_error_completion)
+{
+	for (int round = 0; round < 20; round++) {
+		size_t size = round % 2 ? MIB : PAGE;
+		struct rig rig = make_gpu_rig(DEVICE, size, OPTIONS());
+
+		if (is_requester()) {
+			gpu_fill(rig.buffer, 0, size, 1);
+			assert_int_equal(write_until_failure(rig, size), IBV_WC_REM_ACCESS_ERR);
+		} else {
+			await((uint8_t)gpu_word(rig.buffer, size - 8) != BLANK);
+			expect_ok(cuMemFree_v2(address_in(rig.buffer, 0)));
+		}
+		barrier();
+	}
+	allow_explanations();
+}
+
+TEST(copy_that_the_driver_refuses_is_an_error_completion)
+{
+	need_stand_in();
+
+	struct rig rig = make_gpu_rig(VIRTUAL, GRANULE, OPTIONS());
+	const struct cu_access none = { { CU_LOCATION_DEVICE, 0 } };
+
+	if (is_responder()) {
+		expect_ok(cuMemSetAccess(address_in(rig.buffer, 0), GRANULE, &none, 1));
+		expect_explanation("cuda");
+	}
+	expect_write_fails(rig, 0);
+	expect_explanation("memory-fault");
 }
 
 TEST(freed_source_is_a_local_error)

@@ -59,6 +59,28 @@ TEST(without_ipc_it_is_staged)
 	expect_way(rig, false);
 }
 
+/* The requester goes by the last request, so the first after a change meets the other memory. */
+TEST(shared_buffer_serves_host_memory_too)
+{
+	static const enum ibv_wr_opcode opcodes[] = { WRITE, READ };
+
+	need_stand_in();
+
+	struct rig rig = make_gpu_rig(DEVICE, SIZE, OPTIONS());
+	struct rig mixed = { rig.qp, is_requester() ? rig.buffer : make_buffer(SIZE) };
+
+	mixed.peer = responders_buffer(mixed.buffer);
+	for (size_t i = 0; i < COUNT(opcodes); i++) {
+		warm_up(rig);
+
+		struct stand_in_counts counts = count_transfer(mixed, opcodes[i]);
+
+		if (is_responder())
+			assert_int_equal(counts.host_to_gpu + counts.gpu_to_host,
+					 ipc_is_allowed() ? SIZE : 0);
+	}
+}
+
 TEST(staging_is_pinned_and_pipelined)
 {
 	need_stand_in();

@@ -119,7 +119,7 @@ cu_result cuMemAllocManaged(cu_address *address, size_t size, unsigned flags)
 cu_result cuMemFree_v2(cu_address address)
 {
 	CONTEXT_CALL();
-	await_kernel();
+	await_context();
 
 	struct block *block = block_from(address, DEVICE) ?: block_from(address, MANAGED);
 

@@ -63,5 +63,6 @@ bool driver_is_awaited(void);
 cu_context *current_context(void);
 struct block *block_at(cu_address address);
 void free_blocks_of(const cu_context *context);
-/* Lets go of the lock meanwhile. */
+/* These let go of the lock meanwhile. The second also runs the queued copies. */
 void await_kernel(void);
+void await_context(void);

@@ -147,14 +147,19 @@ cu_result cuStreamQuery(cu_stream *stream)
 	return (stream ? stream->done < stream->queued : kernel_runs()) ? CU_NOT_READY : CU_SUCCESS;
 }
 
-cu_result cuCtxSynchronize(void)
+void await_context(void)
 {
-	CONTEXT_CALL();
 	await_kernel();
 	for (cu_stream *stream = streams; stream < streams + stream_count; stream++) {
 		if (is_current(stream))
 			run_until(stream, stream->queued);
 	}
+}
+
+cu_result cuCtxSynchronize(void)
+{
+	CONTEXT_CALL();
+	await_context();
 	return CU_SUCCESS;
 }
 
@@ -168,27 +173,42 @@ cu_result cuMemcpy(cu_address to, cu_address from, size_t size)
 	return CU_SUCCESS;
 }
 
-cu_result cuMemcpyAsync(cu_address to, cu_address from, size_t size, cu_stream *stream)
+static cu_result enqueue(struct copy copy, bool to_gpu, bool from_gpu, cu_stream *stream)
 {
 	CONTEXT_CALL();
 	if (!is_current(stream))
 		return CU_INVALID_HANDLE;
-	if (!is_valid(to, size) || !is_valid(from, size))
+	if (is_on_gpu(copy.to) != to_gpu || is_on_gpu(copy.from) != from_gpu ||
+	    !is_valid(copy.to, copy.size) || !is_valid(copy.from, copy.size))
 		return CU_INVALID_VALUE;
-	if (!block_at(to) || !block_at(from)) {
-		counts.pageable += size;
+	if (!block_at(copy.to) || !block_at(copy.from)) {
+		counts.pageable += copy.size;
 		await_kernel();
 	}
-	if (is_on_gpu(to))
-		*(is_on_gpu(from) ? &counts.gpu_to_gpu : &counts.host_to_gpu) += size;
+	if (to_gpu)
+		*(from_gpu ? &counts.gpu_to_gpu : &counts.host_to_gpu) += copy.size;
 	else
-		counts.gpu_to_host += size;
+		counts.gpu_to_host += copy.size;
 	if (stream->queued - stream->done == ADV_COUNT(stream->copies))
 		run_until(stream, stream->done + 1);
-	stream->copies[stream->queued++ % ADV_COUNT(stream->copies)] =
-		(struct copy){ to, from, size };
+	stream->copies[stream->queued++ % ADV_COUNT(stream->copies)] = copy;
 	counts.most_queued = ADV_MAX(counts.most_queued, stream->queued - stream->done);
 	return CU_SUCCESS;
+}
+
+cu_result cuMemcpyDtoDAsync_v2(cu_address to, cu_address from, size_t size, cu_stream *stream)
+{
+	return enqueue((struct copy){ to, from, size }, true, true, stream);
+}
+
+cu_result cuMemcpyDtoHAsync_v2(void *to, cu_address from, size_t size, cu_stream *stream)
+{
+	return enqueue((struct copy){ (uintptr_t)to, from, size }, false, true, stream);
+}
+
+cu_result cuMemcpyHtoDAsync_v2(cu_address to, const void *from, size_t size, cu_stream *stream)
+{
+	return enqueue((struct copy){ to, (uintptr_t)from, size }, true, false, stream);
 }
 
 cu_result cuEventCreate(cu_event **event, unsigned flags)
