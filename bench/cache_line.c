@@ -28,7 +28,7 @@ int main(int argc, char **argv)
 
 	pid_t server = fork_on(argv[1]);
 
-	while (server == 0) {
+	while (server == 0) { /* NOLINT(bugprone-infinite-loop): until it is killed */
 		if (atomic_load_explicit(ball_is_away, memory_order_acquire))
 			atomic_store_explicit(ball_is_away, false, memory_order_release);
 	}
