@@ -149,6 +149,14 @@ struct adv_refusal {
 	uint64_t iova, length; /* Of the region, with ADV_BAD_RKEY */
 };
 
+/* Returns false, for the caller to pass on. */
+static inline bool adv_refusal_set(struct adv_refusal *refusal, enum adv_reason reason,
+				   uint32_t value)
+{
+	*refusal = (struct adv_refusal){ .reason = reason, .value = value };
+	return false;
+}
+
 enum ibv_wc_status adv_refusal_status(const struct adv_refusal *refusal);
 
 /* Both ends give the same account. */

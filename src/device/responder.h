@@ -5,34 +5,7 @@
  */
 #pragma once
 
-#include "device/qp.h"
-
-/* All that decides whether a QP takes a request. It holds no pointer, so peers can check it too. */
-struct adv_gate {
-	uint8_t state, type, mtu, read_depth;
-	uint32_t peer, psn, access;
-};
-
-static inline struct adv_gate adv_gate_of(const struct adv_qp *qp)
-{
-	return (struct adv_gate){ .state = qp->state,
-				  .type = qp->type,
-				  .mtu = qp->attr.path_mtu,
-				  .read_depth = qp->attr.max_dest_rd_atomic,
-				  .peer = qp->attr.dest_qp_num,
-				  .psn = qp->attr.rq_psn,
-				  .access = qp->attr.qp_access_flags };
-}
-
-/* The QP that a request comes from. */
-struct adv_origin {
-	uint32_t qpn;
-	enum ibv_qp_type type;
-};
-
-/* Changes nothing. */
-bool adv_gate_admits(const struct adv_gate *gate, struct adv_origin origin,
-		     const struct adv_request *request, struct adv_refusal *refusal);
+#include "device/gate.h"
 
 /* @qp may be NULL. Beginning a message again, after part of it, starts it afresh. */
 bool adv_responder_begin(struct adv_qp *qp, struct adv_origin origin,
@@ -63,19 +36,6 @@ bool adv_responder_persist(struct adv_qp *qp, const struct adv_request *request,
 			   struct adv_flush *flush, struct adv_refusal *refusal);
 
 void adv_responder_finish(struct adv_qp *qp, const struct adv_request *request);
-
-/* Delivers or drops a datagram, for a QP number or a multicast group. */
-void adv_responder_datagram(uint32_t qpn, uint32_t from_qpn, const struct adv_request *request,
-			    const struct adv_route *route, void *payload);
-
-/* The first QP that such a datagram is for, or NULL. */
-struct adv_qp *adv_responder_addressee(uint32_t qpn, const struct adv_route *route);
-
-/*
- * Whether a message that is not retried would be dropped only because the application has fallen
- * behind: no receive is posted, and there are completions that it has yet to poll.
- */
-bool adv_responder_is_behind(const struct adv_qp *qp);
 
 /*
  * A request for an SRQ here may come through an XRC QP of another process. This makes

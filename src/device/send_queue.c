@@ -8,7 +8,8 @@
 #include "explain/explain.h"
 
 #define QKEY_FROM_QP 0x80000000U /* IBA 10.2.5 */
-#define SELECT_REGION 1		 /* IBV_FLUSH_MR */
+#define SIMPLE_LENGTH ADV_KIB
+#define SELECT_REGION 1 /* IBV_FLUSH_MR */
 
 int adv_send_queue_init(struct adv_send_queue *queue, const struct ibv_qp_cap *cap, bool signal_all)
 {
@@ -165,6 +166,15 @@ static int take_bind(const struct adv_qp *qp, const struct ibv_send_wr *wr,
 	return 0;
 }
 
+/* A short SEND or WRITE from one buffer on a connected QP, about which nothing can be wrong. */
+static bool is_plain(const struct adv_qp *qp, const struct ibv_send_wr *wr,
+		     const struct adv_opcode *opcode)
+{
+	return !(opcode->traits & ~(ADV_TAKES_RECV | ADV_HAS_IMM)) &&
+	       !(wr->send_flags & (IBV_SEND_FENCE | IBV_SEND_INLINE)) && wr->num_sge == 1 &&
+	       wr->sg_list->length <= SIMPLE_LENGTH && qp->type != IBV_QPT_UD;
+}
+
 int adv_send_wqe_build(const struct adv_qp *qp, const struct ibv_send_wr *wr,
 		       struct adv_send_wqe *wqe)
 {
@@ -175,11 +185,8 @@ int adv_send_wqe_build(const struct adv_qp *qp, const struct ibv_send_wr *wr,
 			 !(opcode->qp_types & 1U << qp->type)))
 		return refuse_request(qp, wr, "this type of QP has no such operation");
 	wqe->wr_id = wr->wr_id;
-	wqe->signaled = (flags & IBV_SEND_SIGNALED) || qp->sq.signal_all;
-	wqe->fenced = flags & IBV_SEND_FENCE;
-	/* The flag means nothing where no data is sent, and NICs' drivers ignore it there. */
-	wqe->is_inline = (flags & IBV_SEND_INLINE) && !(opcode->traits & ADV_FETCHES);
-	wqe->too_long = false;
+	wqe->signaled = (flags & IBV_SEND_SIGNALED) | qp->sq.signal_all;
+	wqe->fenced = wqe->is_inline = wqe->too_long = false;
 	wqe->request.opcode = (uint8_t)wr->opcode;
 	wqe->request.solicited = !!(flags & IBV_SEND_SOLICITED);
 	wqe->request.in_flight = 0;
@@ -187,6 +194,15 @@ int adv_send_wqe_build(const struct adv_qp *qp, const struct ibv_send_wr *wr,
 	wqe->request.remote_addr = wr->wr.rdma.remote_addr;
 	wqe->request.rkey = wr->wr.rdma.rkey;
 	wqe->request.srqn = wr->qp_type.xrc.remote_srqn;
+	if (adv_likely(is_plain(qp, wr, opcode))) {
+		wqe->request.length = (uint32_t)adv_sge_copy(wqe->sge, wr->sg_list, 1);
+		wqe->num_sge = 1;
+		wqe->simple = true;
+		return 0;
+	}
+	wqe->fenced = flags & IBV_SEND_FENCE;
+	/* The flag means nothing where no data is sent, and NICs' drivers ignore it there. */
+	wqe->is_inline = (flags & IBV_SEND_INLINE) && !(opcode->traits & ADV_FETCHES);
 	if (adv_unlikely(opcode->traits & ADV_IS_LOCAL)) {
 		wqe->request.length = wqe->num_sge = 0;
 		wqe->simple = false;
@@ -198,7 +214,7 @@ int adv_send_wqe_build(const struct adv_qp *qp, const struct ibv_send_wr *wr,
 	if (adv_unlikely(error))
 		return error;
 	wqe->simple = !(opcode->traits & ADV_FETCHES) && !wqe->fenced && wqe->num_sge <= 1 &&
-		      !wqe->too_long && wqe->request.length <= ADV_KIB;
+		      !wqe->too_long && wqe->request.length <= SIMPLE_LENGTH;
 	if (adv_unlikely(opcode->traits & (ADV_IS_ATOMIC | ADV_IS_FLUSH)))
 		return (opcode->traits & ADV_IS_ATOMIC)
 			       ? take_atomic(qp, wr, wqe)

@@ -6,8 +6,10 @@
 #include "link/local/inbound.h"
 
 #include "base/clock.h"
+#include "device/datagram.h"
 #include "device/link.h"
 #include "device/port.h"
+#include "device/receive.h"
 #include "link/local/directory.h"
 #include "link/local/lane.h"
 
@@ -75,7 +77,7 @@ static bool should_pause(struct adv_inbound *in, struct adv_qp *qp)
 {
 	if (!qp || in->peer.hung_up)
 		return false;
-	if (adv_likely(!adv_responder_is_behind(qp))) {
+	if (adv_likely(!adv_receive_is_behind(qp))) {
 		qp->incoming.behind_since_ns = 0;
 		return false;
 	}
@@ -98,10 +100,10 @@ static ADV_NOINLINE ADV_FLATTEN enum outcome serve_datagram(struct adv_inbound *
 	struct adv_route route;
 
 	adv_load_once(&route, &datagram->route, sizeof(route));
-	if (should_pause(in, adv_responder_addressee(arrival->qpn, &route)))
+	if (should_pause(in, adv_datagram_addressee(arrival->qpn, &route)))
 		return WAITING;
-	adv_responder_datagram(arrival->qpn, arrival->origin.qpn, &arrival->request, &route,
-			       datagram->payload);
+	adv_datagram_arrives(arrival->qpn, arrival->origin.qpn, &arrival->request, &route,
+			     datagram->payload);
 	return SERVED;
 }
 

@@ -1,0 +1,24 @@
+/* The receive that an arriving message uses: claiming it from its queue, and completing it. */
+#pragma once
+
+#include "device/qp.h"
+
+/* An XRC QP has no receive side of its own: each request names an SRQ, with its PD and CQ. */
+struct adv_srq *adv_receive_srq(const struct adv_qp *qp);
+
+/* Takes the oldest receive into qp->incoming, unless that holds one. False if there is none. */
+bool adv_receive_claim(struct adv_qp *qp);
+struct adv_sgl adv_receive_sgl(const struct adv_qp *qp);
+
+/* The part of a completion that depends on the message. */
+struct adv_cqe adv_receive_entry(const struct adv_request *request, uint32_t from_qpn);
+void adv_receive_complete(struct adv_qp *qp, struct adv_cqe entry, bool solicited);
+ADV_COLD void adv_receive_fail(struct adv_qp *qp, enum ibv_wc_status status);
+ADV_COLD void adv_receive_explain_key(const struct adv_qp *qp,
+				      const struct adv_key_failure *failure);
+
+/*
+ * Whether a message that is not retried would be dropped only because the application has fallen
+ * behind: no receive is posted, and there are completions that it has yet to poll.
+ */
+bool adv_receive_is_behind(const struct adv_qp *qp);
