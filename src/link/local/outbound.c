@@ -129,28 +129,41 @@ take_response(struct adv_outbound *out, const struct adv_shadow *shadow, struct 
 	return placed;
 }
 
-static void retire_record(struct adv_outbound *out, bool look_for_refusal)
+static bool fetches(const struct adv_shadow *shadow)
 {
-	uint32_t at = out->retired++ % ADV_RING_RECORDS;
+	return adv_opcodes[shadow->opcode].traits & ADV_FETCHES;
+}
+
+/* For a record that may have been refused, or that brings a response back. */
+static ADV_NOINLINE void retire_with_care(struct adv_outbound *out, uint32_t at, bool is_current)
+{
 	const struct adv_shadow *shadow = &out->shadows[at];
 	struct adv_record *record = &out->peer.ring->records[at];
-	struct adv_qp *qp = shadow->qp;
-	bool refused = look_for_refusal && (record->flags & ADV_RECORD_REFUSED);
+	bool refused = record->flags & ADV_RECORD_REFUSED;
 
-	out->data_retired = shadow->data_end;
 	out->refusals += refused;
-	if (!qp)
+	if (!is_current)
 		return;
-	adv_sender_of(qp)->in_ring--;
-	if (adv_likely(shadow->attempt == qp->sq.attempt)) {
-		if (adv_unlikely(refused))
-			act_on_refusal(out, qp, record);
-		else if ((!(adv_opcodes[shadow->opcode].traits & ADV_FETCHES) ||
-			  take_response(out, shadow, record)) &&
-			 (shadow->flags & ADV_RECORD_LAST))
-			adv_requester_complete(qp);
-	}
-	if (adv_unlikely(adv_requester_has_unsent(qp)) && !adv_sender_of(qp)->queued_on)
+	if (refused)
+		act_on_refusal(out, shadow->qp, record);
+	else if ((!fetches(shadow) || take_response(out, shadow, record)) &&
+		 (shadow->flags & ADV_RECORD_LAST))
+		adv_requester_complete(shadow->qp);
+}
+
+static void retire_record(struct adv_outbound *out, uint32_t at, bool look_for_refusal)
+{
+	const struct adv_shadow *shadow = &out->shadows[at];
+	struct adv_qp *qp = shadow->qp;
+	bool is_current = qp && shadow->attempt == qp->sq.attempt;
+
+	if (qp)
+		adv_sender_of(qp)->in_ring--;
+	if (adv_unlikely(look_for_refusal || fetches(shadow)))
+		retire_with_care(out, at, is_current);
+	else if (adv_likely(is_current && (shadow->flags & ADV_RECORD_LAST)))
+		adv_requester_complete(qp);
+	if (qp && adv_unlikely(adv_requester_has_unsent(qp)) && !adv_sender_of(qp)->queued_on)
 		adv_outbound_enqueue(out, qp);
 }
 
@@ -167,10 +180,13 @@ ADV_FLATTEN bool adv_outbound_retire(struct adv_outbound *out)
 		return false;
 	}
 
-	uint32_t refusals = atomic_load_explicit(&ring->refusals, memory_order_relaxed);
+	bool look_for_refusals =
+		atomic_load_explicit(&ring->refusals, memory_order_relaxed) != out->refusals;
 
-	while (out->retired != consumed)
-		retire_record(out, refusals != out->refusals);
+	for (uint32_t position = out->retired; position != consumed; position++)
+		retire_record(out, position % ADV_RING_RECORDS, look_for_refusals);
+	out->retired = consumed;
+	out->data_retired = out->shadows[(consumed - 1) % ADV_RING_RECORDS].data_end;
 	/* Starting again at the front leaves untouched the pages that no burst has needed. */
 	if (out->retired == out->filled)
 		out->data_filled = out->data_retired = 0;
