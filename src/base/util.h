@@ -21,7 +21,7 @@
 #define ADV_NOINLINE __attribute__((noinline))
 #define ADV_INLINE __attribute__((always_inline)) inline
 /* For the roots of the data path: inlines everything below them that is not marked as above. */
-#define ADV_FLATTEN __attribute__((flatten))
+#define ADV_FLATTEN __attribute__((flatten, hot))
 #define ADV_PRINTF(format_at, values_at) __attribute__((format(printf, format_at, values_at)))
 
 /* @alignment is a power of two. */

@@ -53,7 +53,7 @@ void adv_peers_forget(void);
 void adv_peers_catch_up(void);
 
 /* Returns 0, -ECONNREFUSED if the slot is empty, or another error that it has explained. */
-ADV_COLD int adv_peer_connect(uint32_t slot);
+ADV_NOINLINE int adv_peer_connect(uint32_t slot);
 
 ADV_NOINLINE void adv_peer_knock(struct adv_peer *peer, enum adv_knock knock);
 /* Its memory makes no sense. */

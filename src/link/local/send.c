@@ -288,7 +288,7 @@ ADV_FLATTEN void adv_send(struct adv_qp *qp)
 	/* A QP that is queued keeps its place. */
 	if (adv_unlikely(adv_sender_of(qp)->queued_on))
 		adv_progress_request();
-	else if (adv_unlikely(!send_at_once(qp) || adv_requester_has_unsent(qp)))
+	else if (!send_at_once(qp) || adv_requester_has_unsent(qp))
 		take_turn(qp, &(bool){ false });
 }
 
