@@ -31,7 +31,7 @@ static bool place_datagram(const struct adv_qp *qp, const struct datagram *datag
 	struct adv_sgl sgl = adv_receive_sgl(qp);
 	struct ibv_grh grh;
 
-	if (!adv_sgl_check(sgl, ADV_GRH_SIZE + request->length, failure))
+	if (!adv_sgl_check(&sgl, ADV_GRH_SIZE + request->length, failure))
 		return false;
 	if (datagram->route->is_global) {
 		adv_grh_build(datagram->route, request->length,

@@ -317,7 +317,7 @@ static int advised_address(struct ibv_pd *pd, bool write, const struct ibv_sge *
 	ADV_LOCKED();
 	if (!sge->length)
 		return 0;
-	if (!adv_sgl_check(sgl, sge->length, &failure)) {
+	if (!adv_sgl_check(&sgl, sge->length, &failure)) {
 		adv_explain(ADV_WHY_BAD_ARGUMENT, "advice on %s", ADV_KEY_FAILURE_TEXT(&failure));
 		if (failure.fault == ADV_FAULT_OTHER_PD || failure.fault == ADV_FAULT_RIGHTS)
 			return -EPERM;

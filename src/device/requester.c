@@ -163,7 +163,7 @@ static ADV_NOINLINE bool is_clear(struct adv_qp *qp, struct adv_send_wqe *wqe)
 	struct adv_key_failure failure;
 
 	/* A simple request is checked as it is copied, which is before anything is sent. */
-	if (!adv_sgl_check(sgl, request->length, &failure)) {
+	if (!adv_sgl_check(&sgl, request->length, &failure)) {
 		if (adv_requester_is_quiet(qp))
 			fail_key(qp, &failure);
 		return false;

@@ -95,7 +95,7 @@ static bool begin_send(struct adv_qp *qp, const struct adv_request *request,
 	incoming->sgl = adv_receive_sgl(qp);
 	/* A short message into one SGE is checked as it is copied, before anything is changed. */
 	if ((incoming->recv_count > 1 || request->length > ADV_KIB) &&
-	    !adv_sgl_check(incoming->sgl, request->length, &failure))
+	    !adv_sgl_check(&incoming->sgl, request->length, &failure))
 		return reject_key(qp, request, &failure, refusal);
 	if (adv_unlikely(adv_request_has(request, ADV_INVALIDATES)) &&
 	    check_invalidate(qp, request))

@@ -3,13 +3,14 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-ADV_NOINLINE bool adv_sgl_check(struct adv_sgl sgl, uint32_t size, struct adv_key_failure *failure)
+ADV_NOINLINE bool adv_sgl_check(const struct adv_sgl *sgl, uint32_t size,
+				struct adv_key_failure *failure)
 {
-	struct adv_sgl_cursor cursor = adv_sgl_range(&sgl, 0, size);
+	struct adv_sgl_cursor cursor = adv_sgl_range(sgl, 0, size);
 	struct ibv_sge piece;
 
 	while (adv_sgl_next(&cursor, &piece)) {
-		if (!adv_sge_grant(&sgl.who, &piece, failure))
+		if (!adv_sge_grant(&sgl->who, &piece, failure))
 			return false;
 	}
 	return true;

@@ -114,7 +114,7 @@ static inline bool adv_sgl_next(struct adv_sgl_cursor *cursor, struct ibv_sge *p
 }
 
 /* Checks the first @size bytes, so that a bad list can be refused before any byte is changed. */
-bool adv_sgl_check(struct adv_sgl sgl, uint32_t size, struct adv_key_failure *failure);
+bool adv_sgl_check(const struct adv_sgl *sgl, uint32_t size, struct adv_key_failure *failure);
 
 enum adv_direction {
 	ADV_GATHER,  /* From the list's memory to a buffer */

@@ -31,8 +31,8 @@ static ADV_INLINE void adv_copy_tail(char *to, const char *from, size_t size)
 }
 
 /*
- * For a destination that another core has just read, such as a ring. x86's string instruction writes
- * whole cache lines without fetching them first; glibc turns to it only at larger sizes.
+ * For a destination that another core has just read, such as a ring. x86's string instruction
+ * writes whole cache lines without fetching them first; glibc turns to it only at larger sizes.
  */
 static ADV_INLINE void adv_copy_over(void *to, const void *from, size_t size)
 {
