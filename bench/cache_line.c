@@ -33,7 +33,8 @@ int main(int argc, char **argv)
 			atomic_store_explicit(ball_is_away, false, memory_order_release);
 	}
 	pin_to(argv[2]);
-	printf("%f\n", mean_us(round_trip, ball_is_away) / 2);
+	round_trip(ball_is_away); /* The server has started. */
+	printf("%f\n", mean_us_over(10 * ADV_MILLISECOND, round_trip, ball_is_away) / 2);
 	end_child(server);
 	return 0;
 }

@@ -135,9 +135,8 @@ mpi() {
 	tail -n 1 client.log
 }
 
-# floor PROGRAM: what the machine can do, with no device.
-floor() {
-	run_client "$build/bench/$1" "$server_cpu" "$client_cpu"
+guarded_write() {
+	run_client "$build/bench/guarded_write" "$server_cpu" "$client_cpu"
 	cat client.log
 }
 

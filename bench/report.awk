@@ -1,4 +1,8 @@
-# Prints one row of the table. The input is every sample: a measurement, a tab, and its figure.
+# Prints the lines of the table for one row. The input is every sample, with tabs between: a
+# measurement, its figure, and the distance between the cores before and after it.
+#
+# Figures are compared only at like distances, so a row has a line for each distance at which both of
+# its sides ran. If there is none, it has one line for all of its samples.
 
 function in_unit(figure) {
 	if (unit ~ /^GB\/s:/)
@@ -6,16 +10,16 @@ function in_unit(figure) {
 	return unit == "M/s" ? 1 / figure : figure + 0
 }
 
-# Keeps the samples of one side in ascending order.
-function insert(side, figure,    i) {
-	if (figure == "failed") {
-		failed[side] = 1
-		return
-	}
-	figure = in_unit(figure)
-	for (i = ++count[side]; i > 1 && sorted[side, i - 1] > figure; i--)
+# Distances within a factor of 2.5 count as one.
+function class_of(distance) {
+	return int(log(distance / nearest) / log(2.5))
+}
+
+# Keeps the values of one side in ascending order.
+function insert(side, value,    i) {
+	for (i = ++count[side]; i > 1 && sorted[side, i - 1] > value; i--)
 		sorted[side, i] = sorted[side, i - 1]
-	sorted[side, i] = figure
+	sorted[side, i] = value
 }
 
 function median(side,    n) {
@@ -31,9 +35,7 @@ function cell(side,    text) {
 	if (side in failed)
 		return "failed"
 	text = rounded(median(side)) " " (unit ~ /^GB\/s:/ ? "GB/s" : unit)
-	if (count[side] > 1)
-		text = text " (" rounded(sorted[side, 1]) "-" rounded(sorted[side, count[side]]) ")"
-	return text
+	return text " (" count[side] ")"
 }
 
 function meets(value,    part) {
@@ -43,16 +45,51 @@ function meets(value,    part) {
 	return part[1] == "<=" ? value <= part[2] + 0 : value < part[2] + 0
 }
 
-$1 == ours { insert("ours", $2) }
-$1 == reference { insert("reference", $2) }
+# Takes the samples of one class, or of all. Returns whether each side has any.
+function select_samples(class,    i) {
+	split("", count)
+	for (i = 1; i <= samples; i++) {
+		if (class != "any" && (class_of(before[i]) != class || class_of(after[i]) != class))
+			continue
+		insert(side_of[i], in_unit(figure_of[i]))
+		insert("distance", before[i] * 1000)
+	}
+	return count["ours"] && (reference == "" || count["reference"])
+}
 
-END {
+function print_line(distance,    complete, value) {
 	complete = !("ours" in failed) && !("reference" in failed)
 	if (complete)
 		value = median("ours") / (reference == "" ? 1 : median("reference"))
-	printf "| %s | %s | %s | %s | %s | %s | %s |\n", name, cell("ours"), reference_name,
-		(reference == "" ? "" : cell("reference")),
+	printf "| %s | %s | %s | %s | %s | %s | %s | %s |\n", name, distance, cell("ours"),
+		reference_name, (reference == "" ? "" : cell("reference")),
 		(reference == "" || !complete ? "" : sprintf("%.2fx", value)),
 		(goal == "" ? "report" : goal (reference == "" ? "" : "x")),
 		(goal == "" ? "" : complete && meets(value) ? "yes" : "**no**")
+	lines++
+}
+
+{
+	nearest = NR == 1 || $3 < nearest ? $3 + 0 : nearest
+	side = $1 == ours ? "ours" : $1 == reference ? "reference" : ""
+}
+
+side && $2 == "failed" { failed[side] = 1 }
+
+side && $2 != "failed" {
+	side_of[++samples] = side
+	figure_of[samples] = $2
+	before[samples] = $3
+	after[samples] = $4
+}
+
+END {
+	for (class = 0; class < 4; class++) {
+		if (select_samples(class))
+			print_line(sprintf("%.0f ns", median("distance")))
+	}
+	if (!lines) {
+		select_samples("any")
+		print_line("mixed")
+	}
 }

@@ -66,7 +66,8 @@ void adv_outbound_publish(struct adv_outbound *out, struct adv_qp *qp,
 	uint32_t position = out->filled++;
 
 	if (!(flags & ADV_RECORD_WHOLE)) {
-		record->chunk = shadow->chunk = chunk;
+		record->chunk = chunk;
+		shadow->chunk = chunk;
 		out->data_filled = adv_outbound_data_start(out, chunk.size) +
 				   (uint32_t)adv_align_up(chunk.size, ADV_CACHE_LINE);
 	}
