@@ -30,28 +30,13 @@ static ADV_INLINE void adv_copy_tail(char *to, const char *from, size_t size)
 		adv_store_once(to, from, size - 1, 1);
 }
 
-/*
- * For a destination that another core has just read, such as a ring. x86's string instruction
- * writes whole cache lines without fetching them first; glibc turns to it only at larger sizes.
- */
-static ADV_INLINE void adv_copy_over(void *to, const void *from, size_t size)
-{
-#ifdef __x86_64__
-	if (size > ADV_KIB) {
-		__asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(size) : : "memory");
-		return;
-	}
-#endif
-	memcpy(to, from, size);
-}
-
 /* A call to memcpy costs more than the shortest copies do. */
 static ADV_INLINE void adv_copy(void *to, const void *from, size_t size)
 {
 	if (size <= ADV_TAIL_SIZE)
 		adv_copy_tail(to, from, size);
 	else
-		adv_copy_over(to, from, size);
+		memcpy(to, from, size);
 }
 
 static ADV_INLINE void adv_copy_tail_last(void *to, const void *from, size_t size)
