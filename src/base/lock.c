@@ -169,12 +169,8 @@ void adv_lock_reclaim(bool lent)
 /* Returns false after a short wait, so that the caller can look for a loan. */
 static bool enter_unless_lent(void)
 {
-	struct timespec now;
-
-	clock_gettime(CLOCK_REALTIME, &now);
-
-	const struct timespec deadline = adv_timespec((uint64_t)now.tv_sec * ADV_SECOND +
-						      (uint64_t)now.tv_nsec + ADV_MILLISECOND);
+	const struct timespec deadline =
+		adv_timespec(adv_clock_ns(CLOCK_REALTIME) + ADV_MILLISECOND);
 
 	atomic_fetch_add(&waiters, 1);
 

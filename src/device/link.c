@@ -4,6 +4,7 @@
 #include "device/engine.h"
 #include "device/key.h"
 #include "device/progress.h"
+#include "explain/explain.h"
 
 const struct adv_link *adv_link;
 struct adv_link_identity adv_identity;
@@ -46,4 +47,16 @@ int adv_link_open_multicast(void)
 	int error = adv_link_open();
 
 	return error ? error : selected->open_multicast();
+}
+
+int adv_link_number(struct adv_table *table, void *object, const char *name, uint32_t *number)
+{
+	int index = adv_table_insert(table, object);
+
+	if (index < 0)
+		return adv_refuse(ENOMEM, ADV_WHY_NO_RESOURCES,
+				  "there is no room for %s beside %u others (the limit is %u).",
+				  name, table->used, table->limit - 1);
+	*number = adv_identity.first_number + (uint32_t)index;
+	return 0;
 }

@@ -10,6 +10,7 @@
 struct adv_bell;
 struct adv_key;
 struct adv_qp;
+struct adv_table;
 
 struct adv_link_identity {
 	uint32_t first_number; /* Of this process's QPs and SRQs; the index is added to it. */
@@ -57,3 +58,6 @@ void adv_link_select(const struct adv_link *link);
 /* Opens the link and starts the engine, unless that has been done. */
 int adv_link_open(void);
 int adv_link_open_multicast(void);
+
+/* Enters a QP or SRQ in its table, and sets the number by which peers know it. The link is open. */
+int adv_link_number(struct adv_table *table, void *object, const char *name, uint32_t *number);

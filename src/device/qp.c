@@ -203,13 +203,10 @@ static void disown_in_child(void)
 static int enter(struct adv_qp *qp)
 {
 	static struct adv_fork_hook fork_hook = { .in_child = disown_in_child };
-	int index = adv_table_insert(&adv_qps, qp);
+	int error = adv_link_number(&adv_qps, qp, "a QP", &qp->number);
 
-	if (index < 0)
-		return adv_refuse(ENOMEM, ADV_WHY_NO_RESOURCES,
-				  "there is no room for a QP beside %u others (the limit is %u).",
-				  adv_qps.used, ADV_MAX_QP);
-	qp->number = adv_identity.first_number + (uint32_t)index;
+	if (error)
+		return error;
 	qp->ibv.qp_num = qp->ibv.handle = qp->number;
 	qp->sq.plain_inline = adv_cuda_in_use ? 0 : qp->attr.cap.max_inline_data;
 	count_uses(qp, 1);

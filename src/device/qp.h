@@ -16,7 +16,7 @@ struct adv_incoming {
 	uint32_t psn, srqn;
 	uint32_t capacity;
 	uint64_t wr_id;
-	uint64_t behind_since_ns; /* For a link that waits: see adv_responder_is_behind(). */
+	uint64_t behind_since_ns; /* For a link that waits: see adv_receive_is_behind(). */
 	struct adv_sgl sgl;
 	uint32_t recv_count, recv_pd;
 	struct ibv_sge target; /* Of an RDMA operation */

@@ -46,17 +46,7 @@ static int enter(struct adv_srq *srq)
 {
 	int error = adv_link_open();
 
-	if (error)
-		return error;
-
-	int index = adv_table_insert(&srqs, srq);
-
-	if (index < 0)
-		return adv_refuse(ENOMEM, ADV_WHY_NO_RESOURCES,
-				  "there is no room for an SRQ beside %u others (the limit is %u).",
-				  srqs.used, ADV_MAX_SRQ);
-	srq->number = adv_identity.first_number + (uint32_t)index;
-	return 0;
+	return error ? error : adv_link_number(&srqs, srq, "an SRQ", &srq->number);
 }
 
 int adv_create_srq(struct ibv_srq_init_attr_ex *attr, struct adv_srq **created)
