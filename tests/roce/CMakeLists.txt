@@ -9,8 +9,9 @@ target_include_directories(roce-world PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(roce-world PUBLIC cmocka pthread ${world_wraps})
 
 add_executable(roce-simulation simulation.c traffic.c)
-add_executable(roce-packets packets.c)
-foreach(topic simulation packets)
+add_executable(roce-packets packets.c by_hand.c)
+add_executable(roce-sorting sorting.c by_hand.c traffic.c)
+foreach(topic simulation packets sorting)
 	target_link_libraries(roce-${topic} PRIVATE roce-world)
 	# The world has one thread, so TSan would find nothing, and take ten times as long as ASan.
 	if(NOT ADVERB_SANITIZE STREQUAL "thread")

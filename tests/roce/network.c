@@ -11,6 +11,8 @@
 
 #define MIRROR_PORT 49152
 #define FRAMING 66 /* Bytes of Ethernet, IP and UDP */
+#define LARGEST_UDP_PAYLOAD (UINT16_MAX - 48)
+#define MOST_SEGMENTS 64
 #define LONGEST_DETOUR_NS (3 * ADV_MILLISECOND)
 
 struct flight {
@@ -118,6 +120,8 @@ int adv_udp_send(const struct adv_udp_batch *batch)
 	bool whole = batch->size < network.weather->queue_bytes && world_chance(0.3);
 	struct adv_udp_batch one = *batch;
 
+	assert(batch->size <= LARGEST_UDP_PAYLOAD && batch->size <= MOST_SEGMENTS * batch->segment);
+	world.sends++;
 	for (uint32_t at = 0; at < batch->size; at += batch->segment) {
 		one.bytes = batch->bytes + at;
 		one.size = ADV_MIN(batch->segment, batch->size - at);

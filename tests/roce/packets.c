@@ -1,10 +1,4 @@
 /* Single packets, built by hand: what the wire must believe, and what it must not. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stdlib.h>
-
-#include <cmocka.h>
-
 #include "base/clock.h"
 #include "base/settings.h"
 #include "link/crc.h"
@@ -13,103 +7,12 @@
 #include "link/roce/icrc.h"
 #include "link/roce/outbox.h"
 #include "link/roce/roce.h"
-#include "roce/world.h"
+#include "roce/by_hand.h"
 
-#define PSN 100
-#define MTU 256
 #define PLENTY 16384 /* Packets */
-#define REMOTE_ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)
-#define NO_ANSWER 0xff
-#define ACK (ADV_SYNDROME_ACK | ADV_NO_CREDIT_COUNT)
 
-static const struct weather void_beyond = { .loss = 1 };
-static uint8_t payload[2 * MTU];
-static uint8_t memory[4 * MTU];
 static uint8_t plenty[PLENTY * MTU];
-static struct ibv_mr *mr;
-static struct adv_qp *qp;
-static uint8_t answer;
-static size_t answers, acks_asked;
 static uint32_t digest;
-
-static void note_answer(const uint8_t *bytes, uint32_t size)
-{
-	struct adv_packet packet;
-
-	assert_true(adv_packet_parse(&packet, (uint8_t *)bytes, size));
-	answer = packet.syndrome;
-	answers++;
-	acks_asked += packet.wants_ack;
-}
-
-/* The region is the middle half of the memory. */
-static int connect_qp(void **state)
-{
-	(void)state;
-	world_start(1, &void_beyond);
-	world.on_packet = note_answer;
-	answers = acks_asked = 0;
-	memset(payload, 'x', sizeof(payload));
-	memset(memory, 0, sizeof(memory));
-	mr = world_register(memory + MTU, sizeof(payload), REMOTE_ACCESS);
-	qp = world_qp(IBV_QPT_RC, 2);
-	world_connect(qp, (struct ibv_qp_attr){ .path_mtu = IBV_MTU_256,
-						.rq_psn = PSN,
-						.qp_access_flags = REMOTE_ACCESS,
-						.max_rd_atomic = 1,
-						.max_dest_rd_atomic = 1 });
-	return 0;
-}
-
-static int destroy_qp(void **state)
-{
-	(void)state;
-	world_destroy_qp(qp);
-	return mr ? adv_dereg_mr(mr) : 0;
-}
-
-static struct adv_packet request(enum adv_operation operation, uint32_t psn, uint32_t size,
-				 uint32_t length)
-{
-	return (struct adv_packet){ .operation = operation,
-				    .wants_ack = true,
-				    .qpn = qp->number,
-				    .psn = psn,
-				    .rkey = mr->rkey,
-				    .length = length,
-				    .size = size,
-				    .address = (uintptr_t)mr->addr,
-				    .payload = payload };
-}
-
-/* Returns the syndrome of the last answer. */
-static uint8_t send_from(bool peer, struct adv_packet packet)
-{
-	uint8_t bytes[ADV_LARGEST_PACKET];
-
-	answer = NO_ANSWER;
-	adv_packet_build(&packet, bytes);
-	world_inject(bytes, adv_packet_size(&packet), adv_packet_size(&packet), peer);
-	world_step(0);
-	return answer;
-}
-
-static void post_receive(void)
-{
-	struct ibv_sge sge = { (uintptr_t)mr->addr, sizeof(payload), mr->lkey };
-	struct ibv_recv_wr wr = { .sg_list = &sge, .num_sge = 1 };
-
-	assert_int_equal(adv_post_recv(qp, &wr, &(struct ibv_recv_wr *){ NULL }), 0);
-}
-
-static size_t bytes_written(void)
-{
-	size_t count = 0;
-
-	for (size_t i = 0; i < sizeof(memory); i++)
-		count += memory[i] != 0;
-	return count;
-}
 
 static void only_the_peers_address_is_heard(void **state)
 {
@@ -237,14 +140,6 @@ static void a_duplicate_read_cannot_reach_past_what_has_run(void **state)
 	(void)state;
 	assert_int_equal(send_from(true, request(ADV_OP_READ, PSN, 0, MTU)), ACK);
 	assert_int_equal(send_from(true, request(ADV_OP_READ, PSN, 0, MTU + 1)), NO_ANSWER);
-}
-
-static void post_read(const struct ibv_mr *sink, uint32_t length)
-{
-	struct ibv_sge sge = { (uintptr_t)sink->addr, length, sink->lkey };
-	struct ibv_send_wr wr = { .sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_RDMA_READ };
-
-	assert_int_equal(adv_post_send(qp, &wr, &(struct ibv_send_wr *){ NULL }), 0);
 }
 
 static void a_response_of_the_wrong_length_fails_the_read(void **state)
@@ -541,8 +436,6 @@ static void a_hosts_flows_may_share_their_ids(void **state)
 	assert_true(icrc_passes(3, 22000, 24, -1));
 	assert_false(icrc_passes(4, 40000, 28, -1));
 }
-
-#define TEST(name) cmocka_unit_test_setup_teardown(name, connect_qp, destroy_qp)
 
 int main(void)
 {

@@ -13,10 +13,6 @@
 #include "base/clock.h"
 #include "roce/traffic.h"
 
-#define BIT(opcode) (1U << IBV_WR_##opcode)
-#define EVERY_OPCODE                                                                   \
-	(BIT(SEND) | BIT(SEND_WITH_IMM) | BIT(RDMA_WRITE) | BIT(RDMA_WRITE_WITH_IMM) | \
-	 BIT(RDMA_READ) | BIT(ATOMIC_FETCH_AND_ADD) | BIT(ATOMIC_CMP_AND_SWP) | BIT(ATOMIC_WRITE))
 #define SMALL_SOCKET (208 * ADV_KIB)
 
 static uint64_t schedules = 3000;

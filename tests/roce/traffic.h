@@ -3,6 +3,11 @@
 
 #include "roce/world.h"
 
+#define BIT(opcode) (1U << IBV_WR_##opcode)
+#define EVERY_OPCODE                                                                   \
+	(BIT(SEND) | BIT(SEND_WITH_IMM) | BIT(RDMA_WRITE) | BIT(RDMA_WRITE_WITH_IMM) | \
+	 BIT(RDMA_READ) | BIT(ATOMIC_FETCH_AND_ADD) | BIT(ATOMIC_CMP_AND_SWP) | BIT(ATOMIC_WRITE))
+
 struct traffic {
 	enum ibv_qp_type type;
 	uint32_t requests; /* In each direction; up to 256 */

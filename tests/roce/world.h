@@ -23,7 +23,7 @@ struct weather {
 
 extern struct world {
 	struct ibv_pd *pd;
-	uint64_t now_ns;
+	uint64_t now_ns, sends;
 	void (*on_packet)(const uint8_t *bytes, uint32_t size); /* Sees all that is sent */
 } world;
 

@@ -2,7 +2,7 @@
 #include "device/responder.h"
 #include "link/roce/fault.h"
 #include "link/roce/incoming.h"
-#include "link/roce/outbox.h"
+#include "link/roce/sorting.h"
 
 #define SPANS_PER_TURN 4
 
@@ -32,7 +32,7 @@ void adv_answer_with_ack(struct adv_connection *connection)
 	struct adv_packet packet = response(connection, ADV_OP_ACK,
 					    adv_psn_add(adv_incoming_expected(connection), -1U));
 
-	adv_outbox_put(&connection->route, &packet);
+	adv_sorting_put(connection, &packet);
 	settle_debt(&connection->in);
 }
 
@@ -41,7 +41,7 @@ void adv_answer_with_nak(struct adv_connection *connection, uint32_t psn, uint8_
 	struct adv_packet packet = response(connection, ADV_OP_ACK, psn);
 
 	packet.syndrome = syndrome;
-	adv_outbox_put(&connection->route, &packet);
+	adv_sorting_put(connection, &packet);
 	connection->in.in_gap = true;
 	connection->in.last_psn_in_gap = psn;
 	settle_debt(&connection->in);
@@ -69,7 +69,7 @@ void adv_answer_with_nothing(struct adv_connection *connection, uint32_t psn)
 {
 	struct adv_packet packet = response(connection, ADV_OP_RESPONSE_ONLY, psn);
 
-	adv_outbox_put(&connection->route, &packet);
+	adv_sorting_put(connection, &packet);
 }
 
 static void send_original(struct adv_connection *connection, const struct adv_atomic_record *record)
@@ -77,7 +77,7 @@ static void send_original(struct adv_connection *connection, const struct adv_at
 	struct adv_packet packet = response(connection, ADV_OP_ATOMIC_ACK, record->psn);
 
 	packet.original = record->original;
-	adv_outbox_put(&connection->route, &packet);
+	adv_sorting_put(connection, &packet);
 }
 
 void adv_answer_atomic(struct adv_connection *connection, uint32_t psn, uint64_t original)
@@ -132,7 +132,7 @@ static void send_span(struct adv_connection *connection)
 		in->read_offset += packet.size;
 		packet.operation = adv_response_operation(
 			place | (in->read_offset == in->read.length ? ADV_LAST : 0));
-		adv_outbox_put(&connection->route, &packet);
+		adv_sorting_put(connection, &packet);
 		packet.psn = adv_psn_add(packet.psn, 1);
 		packet.payload += packet.size;
 	} while (in->read_offset < end);

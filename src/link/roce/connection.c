@@ -2,7 +2,7 @@
  * When a connection sends. A system call costs as much as twenty small packets, so two things wait
  * briefly, and only while somebody is polling:
  *
- *  - Small requests in a long burst, which go together at the next poll.
+ *  - Requests in a long burst, which go together at the next poll.
  *  - The ACK of a QP that has lately replied to each message at once, which goes with the reply.
  */
 #include "link/roce/connection.h"
@@ -15,10 +15,11 @@
 #include "explain/explain.h"
 #include "link/roce/counters.h"
 #include "link/roce/incoming.h"
+#include "link/roce/outbox.h"
 #include "link/roce/outgoing.h"
 
 #define LONG_BURST 8
-#define MOST_DEFERRED 64
+#define MOST_DEFERRED 62 /* As many packets of 1 KiB as one batch holds */
 #define QUICK_REPLY_NS (20 * ADV_MICROSECOND)
 #define QUICK_REPLIES_TO_BELIEVE 8
 #define MOST_PACKETS_PER_LATE_ACK 16
@@ -133,13 +134,14 @@ static bool is_in_burst(struct adv_connection *connection)
 {
 	const struct adv_send_queue *queue = &connection->qp->sq;
 	uint64_t unsent = queue->posted - queue->next;
+	unsigned batches = connection->sorting.may_sort ? ADV_MIDDLE_BATCHES : 1;
 
 	all.posts++;
 	connection->burst = is_waiting(connection) ? connection->burst + 1 : 0;
 	return all.posts > 1 && ADV_MAX(connection->burst, all.posts) >= LONG_BURST &&
 	       unsent < MOST_DEFERRED &&
 	       (unsent + 1) * adv_send_queue_at(queue, queue->posted - 1)->request.length <
-		       ADV_SPAN;
+		       (uint64_t)batches * ADV_SPAN;
 }
 
 void adv_connection_posted(struct adv_connection *connection, bool may_defer, uint64_t now_ns)

@@ -65,12 +65,26 @@ struct adv_incoming_packets {
 	struct adv_atomic_record atomics[ADV_MAX_READ_DEPTH];
 };
 
+/* sorting.h */
+struct adv_sorting {
+	bool may_sort, peer_sorts;
+	uint32_t cuts; /* Batches that a change of length has ended */
+};
+
+/* The requests, or the responses, that early.h holds, in PSN order */
+struct adv_early_queue {
+	struct adv_early_packet *first, *latest;
+	uint32_t count;
+};
+
 struct adv_connection {
 	struct adv_qp *qp;
 	struct adv_route route;
 	enum adv_service service;
 	struct adv_outgoing out;
 	struct adv_incoming_packets in;
+	struct adv_sorting sorting;
+	struct adv_early_queue early[2];
 
 	/* The rest belongs to connection.c. */
 	bool is_due, is_timed;

@@ -3,12 +3,7 @@
 #include "base/clock.h"
 #include "device/link.h"
 #include "device/requester.h"
-#include "link/roce/outbox.h"
-
-#define MAD_CLASS 0x2a
-#define MAD_ATTRIBUTE 0xad01
-#define METHOD_GET 0x01
-#define METHOD_GET_RESPONSE 0x81
+#include "link/roce/udp.h"
 
 #define PEERS 256
 #define PACKET_COST 768 /* What Linux charges a socket for a packet, beyond its bytes */
@@ -17,17 +12,6 @@
 #define SHARES_OF_SOCKET 3 /* Room for other senders, and for a driver's rounding up */
 #define MARK_AGAIN_NS (2 * ADV_MILLISECOND)
 #define LONGEST_HOLD_NS (500 * ADV_MILLISECOND)
-
-struct mark {
-	uint8_t base_version, class, class_version, method;
-	__be16 status, class_specific;
-	__be64 spent; /* The transaction id */
-	__be16 attribute, reserved;
-	__be32 modifier;
-	/* The first QP number of a process, shifted up: where a CM message has its two ids. */
-	__be32 from, to;
-	__be32 grant;
-};
 
 /* A process on another host. Two that collide only lose their flow control. */
 static struct peer {
@@ -64,24 +48,13 @@ static struct peer *peer_of(const struct adv_route *route, uint32_t qpn)
 	return peer;
 }
 
-static void put(const struct adv_route *route, const struct mark *mark)
-{
-	uint8_t mad[ADV_MAD_SIZE] = { 0 };
-
-	adv_outbox_put_mad(route, memcpy(mad, mark, sizeof(*mark)));
-}
-
 static void put_mark(const struct adv_route *route, struct peer *peer)
 {
 	peer->marked = peer->spent;
-	put(route, &(struct mark){ .base_version = 1,
-				   .class = MAD_CLASS,
-				   .class_version = 1,
-				   .method = METHOD_GET,
-				   .spent = htobe64(peer->spent),
-				   .attribute = htobe16(MAD_ATTRIBUTE),
-				   .from = htobe32(adv_identity.first_number << 8),
-				   .to = htobe32(peer->first_number << 8) });
+	adv_query_put(route, &(struct adv_query){ .subject = ADV_QUERY_MARK,
+						  .transaction = peer->spent,
+						  .from = adv_identity.first_number,
+						  .to = peer->first_number });
 }
 
 bool adv_credit_allows(const struct adv_qp *qp, const struct adv_route *route, uint32_t qpn)
@@ -120,45 +93,31 @@ void adv_credit_spend(const struct adv_route *route, uint32_t qpn, uint32_t pack
 		put_mark(route, peer);
 }
 
-static void take_echo(const struct adv_route *route, const struct mark *echo)
+static void take_echo(const struct adv_route *route, const struct adv_query *echo)
 {
-	/* A refusal comes back as it went. */
-	uint32_t first_number = be32toh(echo->status ? echo->to : echo->from) >> 8;
+	uint32_t first_number = echo->refused ? echo->to : echo->from;
 	struct peer *peer = place_of(&route->dgid, first_number);
-	uint64_t echoed = be64toh(echo->spent);
+	uint64_t echoed = echo->transaction;
 
 	if (!is_peer(peer, &route->dgid, first_number) || echoed <= peer->echoed ||
 	    echoed > peer->marked)
 		return;
 	peer->echoed = echoed;
-	if (peer->silent && !echo->status)
+	if (peer->silent && !echo->refused)
 		put_mark(route, peer);
-	peer->silent = echo->status;
+	peer->silent = echo->refused;
 	peer->held_since_ns = 0;
-	peer->grant = ADV_MAX(ADV_MIN(be32toh(echo->grant), MOST_GRANT), FIRST_GRANT);
+	peer->grant = ADV_MAX(ADV_MIN(echo->value, MOST_GRANT), FIRST_GRANT);
 	if (held.kick_ns != ADV_NEVER)
 		held.kick_ns = 0;
 }
 
-bool adv_credit_takes(const struct adv_route *route, const uint8_t mad[ADV_MAD_SIZE])
+void adv_credit_take(const struct adv_route *route, const struct adv_query *mark)
 {
-	struct mark mark;
-
-	memcpy(&mark, mad, sizeof(mark));
-	if (mark.class != MAD_CLASS || mark.attribute != htobe16(MAD_ATTRIBUTE))
-		return false;
-	if (mark.method == METHOD_GET_RESPONSE) {
-		take_echo(route, &mark);
-	} else if (mark.method == METHOD_GET) {
-		__be32 asker = mark.from;
-
-		mark.method = METHOD_GET_RESPONSE;
-		mark.from = mark.to;
-		mark.to = asker;
-		mark.grant = htobe32(adv_udp_room() / SHARES_OF_SOCKET);
-		put(route, &mark);
-	}
-	return true;
+	if (mark->is_answer)
+		take_echo(route, mark);
+	else
+		adv_query_answer(route, mark, adv_udp_room() / SHARES_OF_SOCKET);
 }
 
 void adv_credit_work(uint64_t now_ns)

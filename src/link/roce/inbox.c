@@ -7,7 +7,9 @@
 #include "link/roce/connection.h"
 #include "link/roce/counters.h"
 #include "link/roce/credit.h"
+#include "link/roce/early.h"
 #include "link/roce/gsi.h"
+#include "link/roce/sorting.h"
 #include "link/roce/steer.h"
 
 struct cursor {
@@ -94,7 +96,7 @@ static void give_to_connection(struct cursor *cursor, struct adv_packet *packet)
 		adv_roce_counters[ADV_ROCE_UNWANTED]++;
 		return;
 	}
-	if (!adv_packet_has(packet, ADV_FIRST | ADV_LAST)) {
+	if (adv_packet_is_middle(packet)) {
 		/* Only joining may make a packet longer than the MTU. */
 		if (packet->size > 1U << adv_connection_mtu_shift(connection)) {
 			adv_roce_counters[ADV_ROCE_MALFORMED]++;
@@ -103,16 +105,24 @@ static void give_to_connection(struct cursor *cursor, struct adv_packet *packet)
 		if (adv_connection_wants_joined(connection, packet))
 			join_followers(cursor, packet);
 	}
-	adv_connection_input(connection, packet, cursor->now_ns);
+	if (connection->sorting.peer_sorts)
+		adv_early_input(connection, packet, cursor->now_ns);
+	else
+		adv_connection_input(connection, packet, cursor->now_ns);
 }
 
 static void give_mad(const struct cursor *cursor, const uint8_t mad[ADV_MAD_SIZE])
 {
 	const struct adv_envelope *envelope = &cursor->batch->envelope;
 	const struct adv_route back = adv_route_back(&envelope->route);
+	struct adv_query query;
 
-	if (!cursor->admitted || !adv_credit_takes(&back, mad))
+	if (!cursor->admitted || !adv_query_parse(&query, mad))
 		adv_roce_cm_receive(&back, envelope->ifindex, mad);
+	else if (query.subject == ADV_QUERY_MARK)
+		adv_credit_take(&back, &query);
+	else if (query.subject == ADV_QUERY_SORTING)
+		adv_sorting_take(connection_for(query.to, &envelope->route), &query);
 }
 
 static void give_datagram(const struct cursor *cursor, const struct adv_packet *packet)

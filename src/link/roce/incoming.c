@@ -56,7 +56,7 @@ static bool check_size(struct adv_connection *connection, const struct adv_packe
 	enum ibv_mtu mtu = connection->qp->attr.path_mtu;
 	uint32_t full = 1U << adv_mtu_shift(mtu);
 	bool last = adv_packet_has(packet, ADV_LAST);
-	bool middle = !adv_packet_has(packet, ADV_FIRST | ADV_LAST);
+	bool middle = adv_packet_is_middle(packet);
 
 	if (last     ? packet->size > full
 	    : middle ? !packet->size || packet->size % full

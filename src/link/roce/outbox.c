@@ -6,15 +6,29 @@
 #include "link/roce/counters.h"
 #include "link/roce/fault.h"
 
-#define MOST_SEGMENTS 64     /* UDP_MAX_SEGMENTS before Linux 6.9 */
 #define LARGEST_BATCH 65487U /* With its IPv6 and UDP headers it must be under 64 KiB. */
 
-static _Alignas(ADV_CACHE_LINE) uint8_t buffer[ADV_BATCH_SIZE];
+enum trait {
+	KEEPS_ORDER = 1 << 0,
+	IS_MIDDLE = 1 << 1,
+};
+
+/* Packets of one length, which a shorter one may end. It is one batch, except for the middles. */
+struct pile {
+	uint32_t segment, size, packets;
+	uint32_t latest; /* Where its last packet came among all of the outbox's */
+	uint8_t *bytes;
+};
+
+static _Alignas(ADV_CACHE_LINE) uint8_t buffers[ADV_PILES][ADV_MIDDLE_BATCHES * ADV_BATCH_SIZE];
 
 static struct {
-	struct adv_udp_batch batch;
+	struct adv_envelope envelope;
 	uint32_t addressee, packets;
-} outbox = { .batch = { .envelope.source_port = ADV_ROCE_PORT, .bytes = buffer } };
+	struct pile piles[ADV_PILES], *end;
+	struct pile *ordered; /* The one with the packets that must not be sorted */
+	struct pile *middles; /* The one with the middle packets, which goes last */
+} outbox = { .envelope.source_port = ADV_ROCE_PORT, .end = outbox.piles };
 
 static ADV_COLD void explain_failure(const struct adv_udp_batch *batch, int error)
 {
@@ -70,15 +84,104 @@ static ADV_COLD void send_one_by_one(const struct adv_udp_batch *batch)
 	}
 }
 
+static bool fits_batch(const struct pile *pile, uint32_t size)
+{
+	return size <= ADV_MIN(LARGEST_BATCH, ADV_BATCH_PACKETS * pile->segment);
+}
+
+static uint32_t full_batch(const struct pile *pile)
+{
+	return ADV_MIN(LARGEST_BATCH / pile->segment, ADV_BATCH_PACKETS) * pile->segment;
+}
+
+static void send_pile(const struct pile *pile)
+{
+	struct adv_udp_batch batch = { outbox.envelope, 0, pile->segment, pile->bytes };
+
+	for (uint32_t left = pile->size; left; left -= batch.size) {
+		batch.bytes += batch.size;
+		batch.size = fits_batch(pile, left) ? left : full_batch(pile);
+		if (seal_and_send(&batch) == -EIO)
+			send_one_by_one(&batch);
+	}
+}
+
+static bool is_ended(const struct pile *pile)
+{
+	return pile->size != pile->packets * pile->segment;
+}
+
+/* A flush sends every pile, so it is put off for as long as that lets the small ones grow. */
+static bool has_room(const struct pile *pile, uint32_t size)
+{
+	if (is_ended(pile))
+		return false;
+	return fits_batch(pile, pile->size + size) ||
+	       (pile == outbox.middles && outbox.end > outbox.piles + 1 &&
+		pile->size + size <= ADV_MIDDLE_BATCHES * full_batch(pile));
+}
+
+static uint8_t *add(struct pile *pile, uint32_t size)
+{
+	pile->packets++;
+	pile->size += size;
+	return pile->bytes + pile->size - size;
+}
+
+/* A packet that has a pile to itself can end one of longer packets, and save a send. */
+static void find_company(struct pile *lone)
+{
+	struct pile *best = NULL;
+
+	for (struct pile *pile = outbox.piles; pile < outbox.end; pile++) {
+		if (pile->packets && pile->segment > lone->size && has_room(pile, lone->size) &&
+		    (pile != outbox.middles || pile->latest < lone->latest) &&
+		    (!best || pile->segment < best->segment))
+			best = pile;
+	}
+	if (!best)
+		return;
+	memcpy(add(best, lone->size), lone->bytes, lone->size);
+	lone->packets = lone->size = 0;
+	if (outbox.middles == lone)
+		outbox.middles = best;
+}
+
+/* The receiver must copy what comes early, so the fullest goes last if the choice is free. */
+static struct pile *last_to_go(void)
+{
+	struct pile *fullest = outbox.piles;
+
+	for (struct pile *pile = outbox.piles; pile < outbox.end; pile++) {
+		if (pile->size > fullest->size)
+			fullest = pile;
+	}
+	return outbox.middles ? outbox.middles : fullest;
+}
+
 void adv_outbox_forget(void)
 {
-	outbox.packets = outbox.batch.size = 0;
+	outbox.end = outbox.piles;
+	outbox.ordered = outbox.middles = NULL;
+	outbox.packets = 0;
 }
 
 void adv_outbox_flush(void)
 {
-	if (outbox.packets && seal_and_send(&outbox.batch) == -EIO)
-		send_one_by_one(&outbox.batch);
+	if (!outbox.packets)
+		return;
+	for (struct pile *pile = outbox.end; pile-- != outbox.piles;) {
+		if (pile->packets == 1)
+			find_company(pile);
+	}
+
+	const struct pile *last = last_to_go();
+
+	for (const struct pile *pile = outbox.piles; pile < outbox.end; pile++) {
+		if (pile != last)
+			send_pile(pile);
+	}
+	send_pile(last);
 	adv_outbox_forget();
 }
 
@@ -88,36 +191,75 @@ static uint32_t addressee_of(uint32_t qpn)
 	return qpn == ADV_GSI_QPN || qpn == ADV_MULTICAST_QPN ? qpn : qpn & ~(ADV_INDEXES - 1);
 }
 
-/* Only a batch's last packet may be shorter than its first. */
-static bool can_join(const struct adv_route *route, uint32_t qpn, uint32_t size)
+/* The pile that a packet belongs on, which may be outbox.end; or NULL if it needs a flush. */
+static struct pile *pile_for(uint32_t size, unsigned traits)
 {
-	const struct adv_udp_batch *batch = &outbox.batch;
+	struct pile *pile = outbox.piles;
 
-	return addressee_of(qpn) == outbox.addressee && size <= batch->segment &&
-	       outbox.packets < MOST_SEGMENTS && batch->size == outbox.packets * batch->segment &&
-	       batch->size + size <= LARGEST_BATCH &&
-	       adv_route_equal(route, &batch->envelope.route);
+	if ((traits & KEEPS_ORDER) && outbox.ordered) {
+		pile = outbox.ordered;
+		if (size > pile->segment)
+			return NULL;
+	} else {
+		while (pile < outbox.end && pile->segment != size)
+			pile++;
+	}
+	if ((traits & IS_MIDDLE) && outbox.middles && pile != outbox.middles)
+		return NULL;
+	if (pile == outbox.end)
+		return pile < outbox.piles + ADV_PILES ? pile : NULL;
+	return has_room(pile, size) ? pile : NULL;
 }
 
-static uint8_t *reserve(const struct adv_route *route, uint32_t qpn, uint32_t size)
+static uint8_t *reserve(const struct adv_route *route, uint32_t qpn, uint32_t size, unsigned traits)
 {
-	struct adv_udp_batch *batch = &outbox.batch;
+	struct pile *pile = outbox.packets && addressee_of(qpn) == outbox.addressee &&
+					    adv_route_equal(route, &outbox.envelope.route)
+				    ? pile_for(size, traits)
+				    : NULL;
 
-	if (!outbox.packets || !can_join(route, qpn, size)) {
+	if (!pile) {
 		adv_outbox_flush();
-		batch->envelope.route = *route;
-		batch->segment = size;
+		outbox.envelope.route = *route;
 		outbox.addressee = addressee_of(qpn);
+		pile = outbox.piles;
 	}
-	outbox.packets++;
-	batch->size += size;
-	return batch->bytes + batch->size - size;
+	if (pile == outbox.end) {
+		*pile = (struct pile){ .segment = size, .bytes = buffers[pile - outbox.piles] };
+		outbox.end++;
+	}
+	if (traits & KEEPS_ORDER)
+		outbox.ordered = pile;
+	if (traits & IS_MIDDLE)
+		outbox.middles = pile;
+	pile->latest = outbox.packets++;
+	return add(pile, size);
+}
+
+static void put(const struct adv_route *route, const struct adv_packet *packet, unsigned traits)
+{
+	if (adv_unlikely(adv_fault_is_on) && adv_fault_takes(route, packet))
+		return;
+	if (adv_packet_is_middle(packet))
+		traits |= IS_MIDDLE;
+	adv_packet_build(packet, reserve(route, packet->qpn, adv_packet_size(packet), traits));
 }
 
 void adv_outbox_put(const struct adv_route *route, const struct adv_packet *packet)
 {
-	if (adv_likely(!adv_fault_is_on) || !adv_fault_takes(route, packet))
-		adv_packet_build(packet, reserve(route, packet->qpn, adv_packet_size(packet)));
+	put(route, packet, KEEPS_ORDER);
+}
+
+void adv_outbox_sort(const struct adv_route *route, const struct adv_packet *packet)
+{
+	put(route, packet, 0);
+}
+
+bool adv_outbox_is_cut_by(const struct adv_packet *packet)
+{
+	const struct pile *pile = outbox.ordered;
+
+	return pile && (is_ended(pile) || adv_packet_size(packet) > pile->segment);
 }
 
 void adv_outbox_put_mad(const struct adv_route *route, const uint8_t mad[ADV_MAD_SIZE])
@@ -136,7 +278,7 @@ void adv_outbox_put_mad(const struct adv_route *route, const uint8_t mad[ADV_MAD
 
 void adv_outbox_put_bytes(const struct adv_route *route, const uint8_t *bytes, uint32_t size)
 {
-	memcpy(reserve(route, adv_packet_destination(bytes), size), bytes, size);
+	memcpy(reserve(route, adv_packet_destination(bytes), size, KEEPS_ORDER), bytes, size);
 }
 
 void adv_outbox_send_damaged(const struct adv_route *route, uint8_t *bytes, uint32_t size,

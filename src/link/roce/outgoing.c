@@ -13,6 +13,7 @@
 #include "link/roce/credit.h"
 #include "link/roce/fault.h"
 #include "link/roce/outbox.h"
+#include "link/roce/sorting.h"
 
 #define TURN_BYTES ADV_MIB
 #define PACKET_COST 256
@@ -109,7 +110,7 @@ static uint32_t send_answered(struct adv_connection *connection, const struct ad
 			return 0;
 		adv_fault_shelter(&packet, adv_spare_span, packet.size);
 	}
-	adv_outbox_put(&connection->route, &packet);
+	adv_sorting_put(connection, &packet);
 	out->window_was_full |= packets >= room(out);
 	out->fetches++;
 	return packets;
@@ -146,6 +147,7 @@ static uint32_t send_payload(struct adv_connection *connection, const struct adv
 {
 	struct adv_outgoing *out = &connection->out;
 	const struct adv_request *request = &wqe->request;
+	const struct adv_send_queue *queue = &connection->qp->sq;
 	unsigned shift = adv_mtu_shift(request->mtu);
 	uint32_t left = adv_request_packets(request, request->mtu) - (offset >> shift);
 	uint32_t packets = ADV_MIN(left, ADV_SPAN >> shift);
@@ -156,6 +158,8 @@ static uint32_t send_payload(struct adv_connection *connection, const struct adv
 	uint32_t end = offset + ADV_MIN(request->length - offset, packets << shift);
 	struct adv_packet packet = packet_at_cursor(connection, request);
 	bool ends_burst = packets < left || packets >= room(out) || !is_followed(connection);
+	/* A lone request needs no fewer sends when it is sorted, and may need more. */
+	bool sorts = is_reliable(connection) && queue->posted - queue->completed > 1;
 
 	packet.payload =
 		adv_requester_view(connection->qp, wqe, offset, adv_spare_span, end - offset);
@@ -174,7 +178,10 @@ static uint32_t send_payload(struct adv_connection *connection, const struct adv
 				   ((sent == packets && ends_burst) ||
 				    ++out->unasked >= out->window.packets / ACKS_PER_WINDOW);
 		out->unasked = packet.wants_ack ? 0 : out->unasked;
-		adv_outbox_put(&connection->route, &packet);
+		if (sorts)
+			adv_sorting_put(connection, &packet);
+		else
+			adv_outbox_put(&connection->route, &packet);
 		packet.psn = adv_psn_add(packet.psn, 1);
 		packet.payload += packet.size;
 	}

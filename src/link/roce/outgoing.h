@@ -19,7 +19,10 @@ static inline bool adv_request_is_answered(const struct adv_request *request)
 	return adv_request_has(request, ADV_FETCHES | ADV_IS_ATOMIC);
 }
 
-/* In recovery.c. After any of these there may be more to send. */
+/* The rest is in recovery.c. Whether a response that should precede @packet has yet to come. */
+bool adv_outgoing_is_early(const struct adv_connection *connection,
+			   const struct adv_packet *packet);
+/* After any of these there may be more to send. */
 void adv_outgoing_response(struct adv_connection *connection, const struct adv_packet *packet,
 			   uint64_t now_ns);
 void adv_outgoing_timed_out(struct adv_connection *connection, uint64_t now_ns);

@@ -112,6 +112,11 @@ static inline bool adv_packet_has(const struct adv_packet *packet, enum adv_pack
 	return adv_operations[packet->operation].traits & trait;
 }
 
+static inline bool adv_packet_is_middle(const struct adv_packet *packet)
+{
+	return !adv_packet_has(packet, ADV_FIRST | ADV_LAST);
+}
+
 /* @bytes hold a BTH. */
 static inline uint32_t adv_packet_destination(const uint8_t *bytes)
 {
@@ -149,4 +154,11 @@ static inline uint32_t adv_psn_distance(uint32_t from, uint32_t to)
 static inline uint32_t adv_psn_add(uint32_t psn, uint32_t count)
 {
 	return (psn + count) & ADV_PSN_MASK;
+}
+
+/* The PSN before which everything precedes @packet. An ACK's own PSN is among those. */
+static inline uint32_t adv_packet_place(const struct adv_packet *packet)
+{
+	return adv_psn_add(packet->psn,
+			   packet->operation == ADV_OP_ACK && packet->syndrome < ADV_SYNDROME_RNR);
 }

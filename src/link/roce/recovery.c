@@ -78,11 +78,8 @@ static void advance(struct adv_connection *connection, uint32_t packets, uint64_
 	adv_outgoing_retire(connection);
 }
 
-/*
- * The responder has run everything before @psn. Returns false if a response to some of that is
- * still missing, which means that it was lost (IBA 9.7.6.1.2).
- */
-static bool acknowledge_before(struct adv_connection *connection, uint32_t psn, uint64_t now_ns)
+/* How many PSNs before @psn can be acknowledged, up to the first whose own response is missing. */
+static uint32_t covered_before(const struct adv_connection *connection, uint32_t psn)
 {
 	const struct adv_qp *qp = connection->qp;
 	uint32_t start = adv_requester_oldest(qp)->request.psn;
@@ -98,7 +95,16 @@ static bool acknowledge_before(struct adv_connection *connection, uint32_t psn, 
 			break;
 		reached = ADV_MIN(end, claimed);
 	}
-	advance(connection, ADV_MAX(reached, known) - known, now_ns);
+	return ADV_MAX(reached, known) - known;
+}
+
+/*
+ * The responder has run everything before @psn. Returns false if a response to some of that is
+ * still missing, which means that it was lost (IBA 9.7.6.1.2).
+ */
+static bool acknowledge_before(struct adv_connection *connection, uint32_t psn, uint64_t now_ns)
+{
+	advance(connection, covered_before(connection, psn), now_ns);
 	return connection->out.acked == psn;
 }
 
@@ -227,7 +233,7 @@ static void take_answer(struct adv_connection *connection, const struct adv_pack
 /* An ACK from nowhere near our PSNs shows that the two QPs were given different ones. */
 static void note_stale(struct adv_outgoing *out, const struct adv_packet *packet)
 {
-	uint32_t expected = adv_psn_add(packet->psn, packet->syndrome < ADV_SYNDROME_RNR);
+	uint32_t expected = adv_packet_place(packet);
 
 	adv_roce_counters[ADV_ROCE_DUPLICATES]++;
 	if (packet->operation == ADV_OP_ACK && expected != out->acked &&
@@ -247,6 +253,20 @@ static bool ends_oldest(const struct adv_connection *connection, const struct ad
 		       packets_of(connection->qp, oldest);
 }
 
+static bool is_stale(const struct adv_outgoing *out, const struct adv_packet *packet)
+{
+	return adv_psn_distance(out->acked, packet->psn) >=
+	       adv_psn_distance(out->acked, out->frontier);
+}
+
+bool adv_outgoing_is_early(const struct adv_connection *connection, const struct adv_packet *packet)
+{
+	uint32_t psn = adv_packet_place(packet);
+
+	return !is_stale(&connection->out, packet) &&
+	       covered_before(connection, psn) != adv_psn_distance(connection->out.acked, psn);
+}
+
 void adv_outgoing_response(struct adv_connection *connection, const struct adv_packet *packet,
 			   uint64_t now_ns)
 {
@@ -254,11 +274,9 @@ void adv_outgoing_response(struct adv_connection *connection, const struct adv_p
 	bool is_ack = packet->operation == ADV_OP_ACK;
 	bool is_nak = is_ack && (packet->syndrome & ADV_SYNDROME_KIND) != ADV_SYNDROME_ACK;
 
-	if (adv_psn_distance(out->acked, packet->psn) >=
-	    adv_psn_distance(out->acked, out->frontier))
+	if (is_stale(out, packet))
 		note_stale(out, packet);
-	else if (!acknowledge_before(connection, adv_psn_add(packet->psn, is_ack && !is_nak),
-				     now_ns) &&
+	else if (!acknowledge_before(connection, adv_packet_place(packet), now_ns) &&
 		 !ends_oldest(connection, packet))
 		recover_once(connection, now_ns);
 	else if (is_nak && is_at_oldest(connection))

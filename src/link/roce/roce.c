@@ -10,6 +10,7 @@
 #include "link/roce/connection.h"
 #include "link/roce/counters.h"
 #include "link/roce/credit.h"
+#include "link/roce/early.h"
 #include "link/roce/fault.h"
 #include "link/roce/gsi.h"
 #include "link/roce/inbox.h"
@@ -34,6 +35,7 @@ static void close_wire(void)
 	adv_steer_close();
 	adv_udp_close();
 	adv_connections_forget();
+	adv_early_forget_all();
 	adv_outbox_forget();
 	roce = (struct roce){ 0 };
 }
@@ -86,6 +88,12 @@ static void changed(struct adv_qp *qp)
 	adv_outbox_flush();
 }
 
+static void forget(struct adv_qp *qp)
+{
+	adv_early_forget(qp->wire);
+	adv_connection_close(qp);
+}
+
 static bool receive(uint64_t now_ns)
 {
 	/* What comes after a lull usually comes alone, and somebody is waiting for it. */
@@ -122,6 +130,8 @@ static bool poll_wire(uint64_t now_ns)
 		return false;
 	roce.receiving = true;
 	roce.busy = receive(now_ns);
+	if (!roce.busy)
+		adv_early_work(now_ns);
 	roce.receiving = false;
 	adv_wire_mute(roce.held);
 	adv_credit_work(now_ns);
@@ -144,7 +154,7 @@ static uint64_t deadline_ns(void)
 {
 	uint64_t deadline = ADV_MIN(adv_connections_deadline_ns(), adv_fault_deadline_ns());
 
-	deadline = ADV_MIN(deadline, adv_credit_deadline_ns());
+	deadline = ADV_MIN(deadline, ADV_MIN(adv_credit_deadline_ns(), adv_early_deadline_ns()));
 	return roce.held ? ADV_MIN(deadline, roce.held_until_ns) : deadline;
 }
 
@@ -201,7 +211,7 @@ const struct adv_wire adv_roce_wire = {
 	.connect = connect_qp,
 	.transmit = transmit,
 	.changed = changed,
-	.forget = adv_connection_close,
+	.forget = forget,
 	.poll = poll_wire,
 	.deadline_ns = deadline_ns,
 	.flush = flush,
