@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/sys.h"
 #include "rpc/assembly.h"
 #include "rpc/connection.h"
 
@@ -99,6 +100,15 @@ static void send_error(struct job *job, enum adv_rpc_error error)
 	slot->rpc->info.counters.errors++;
 	adv_rpc_fill_send(slot, NULL);
 	adv_rpc_post(slot->rpc, &slot->send);
+}
+
+/* A client fails a call that gets ERR_CHUNK, and repeats one whose connection is lost. */
+static void give_up(struct job *job, int error)
+{
+	if (adv_is_shortage(error))
+		adv_rpc_end(job->slot.rpc, error, "Out of memory for a call or its reply.");
+	else
+		send_error(job, ADV_ERR_CHUNK);
 }
 
 void adverb_rpc_refuse(struct adverb_rpc_request *request)
@@ -257,7 +267,7 @@ void adverb_rpc_reply(struct adverb_rpc_request *request, const struct adverb_rp
 	} else {
 		adv_rpc_drop_regions(&job->slot);
 		if (error)
-			send_error(job, ADV_ERR_CHUNK);
+			give_up(job, error);
 		else
 			adv_rpc_post(rpc, &job->slot.send);
 		if (done)
@@ -353,6 +363,7 @@ void adv_rpc_take_call(struct adverb_rpc *rpc, struct adv_rpc_arrival *arrival)
 	const struct adv_rpc_header *header = &arrival->header;
 	struct adv_rpc_slot *slot = TAILQ_FIRST(&rpc->responder.free);
 	struct job *job = job_of(slot);
+	int error;
 
 	TAILQ_REMOVE(&rpc->responder.free, slot, link);
 	adv_rpc_take(rpc, arrival, slot);
@@ -371,9 +382,10 @@ void adv_rpc_take_call(struct adverb_rpc *rpc, struct adv_rpc_arrival *arrival)
 
 	if (arrival->header_size == -EPROTONOSUPPORT) {
 		send_error(job, ADV_ERR_VERS);
-	} else if (arrival->header_size < 0 || !has_usable_chunks(rpc, header) ||
-		   (header->reads.count && fetch(job, arrival))) {
+	} else if (arrival->header_size < 0 || !has_usable_chunks(rpc, header)) {
 		send_error(job, ADV_ERR_CHUNK);
+	} else if (header->reads.count && (error = fetch(job, arrival))) {
+		give_up(job, error);
 	} else if (job->transfer_count) {
 		job->transfers[job->transfer_count - 1].done = fetched;
 		job->transfers[job->transfer_count - 1].context = job;
