@@ -22,6 +22,7 @@
 #define LOOK_NS (100 * ADV_MICROSECOND)
 #define MOST_LOOKS_SKIPPED 64
 #define PROBE_INTERVAL_MS 5000
+#define ACCEPT_RETRY_MS 100
 
 /* Messages */
 
@@ -177,7 +178,19 @@ static void rdma_requested(struct adverb_conn *conn, void *context)
 		adverb_close(conn);
 }
 
-/* The listener is edge-triggered, so that running out of descriptors does not make us spin. */
+static void note_accept_error(struct adv_gateway *gateway, int error)
+{
+	if (error != EAGAIN && !gateway->next_accept)
+		adv_gateway_complain(gateway, "cannot accept: %s.", strerror(error));
+	gateway->next_accept =
+		error == EAGAIN ? 0 : adv_now_ns() + ACCEPT_RETRY_MS * ADV_MILLISECOND;
+}
+
+/*
+ * The listener is edge-triggered, so that running out of descriptors does not make us spin. A
+ * client that could not be accepted therefore brings no second event, and is tried again by the
+ * clock.
+ */
 static void accept_tcp_clients(struct adv_gateway *gateway)
 {
 	for (;;) {
@@ -189,9 +202,7 @@ static void accept_tcp_clients(struct adv_gateway *gateway)
 		if (fd < 0 && errno == ECONNABORTED)
 			continue;
 		if (fd < 0) {
-			if (errno != EAGAIN)
-				adv_gateway_complain(gateway, "cannot accept: %s.",
-						     strerror(errno));
+			note_accept_error(gateway, errno);
 			return;
 		}
 		adv_endpoint_text(&peer, name);
@@ -287,7 +298,8 @@ static bool start(struct adv_gateway *gateway)
 		return false;
 	}
 	gateway->epoll = epoll_create1(EPOLL_CLOEXEC);
-	gateway->signals = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
+	if (gateway->epoll >= 0)
+		gateway->signals = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
 
 	int error =
 		watch(gateway, gateway->signals, EPOLLIN, &gateway->signals)
@@ -351,20 +363,29 @@ static bool keeps_looking(struct adv_gateway *gateway, bool worked)
 	return gateway->look_until;
 }
 
+static int patience_ms(const struct adv_gateway *gateway)
+{
+	if (gateway->next_accept)
+		return ACCEPT_RETRY_MS;
+	return gateway->session_count ? PROBE_INTERVAL_MS : -1;
+}
+
 static bool take_turn(struct adv_gateway *gateway)
 {
 	struct epoll_event events[BATCH];
 	bool going = true;
 
 	probe_sessions(gateway);
+	if (gateway->next_accept && adv_now_ns() >= gateway->next_accept)
+		accept_tcp_clients(gateway);
+
 	bool worked = adverb_poll(gateway->loop, BATCH) || gateway->due_count;
 
 	serve_sessions(gateway);
 
 	bool idle =
 		!keeps_looking(gateway, worked) && !gateway->due_count && adverb_arm(gateway->loop);
-	int patience = gateway->session_count ? PROBE_INTERVAL_MS : -1;
-	int count = epoll_wait(gateway->epoll, events, BATCH, idle ? patience : 0);
+	int count = epoll_wait(gateway->epoll, events, BATCH, idle ? patience_ms(gateway) : 0);
 
 	for (int i = 0; i < count; i++) {
 		void *source = events[i].data.ptr;

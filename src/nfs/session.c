@@ -67,7 +67,8 @@ static int watch_socket(struct adv_session *session)
 	struct linger abort = { .l_onoff = true };
 	int fd = session->stream.fd;
 
-	setsockopt(fd, SOL_SOCKET, SO_LINGER, &abort, sizeof(abort));
+	if (setsockopt(fd, SOL_SOCKET, SO_LINGER, &abort, sizeof(abort)))
+		return -errno;
 	adv_sys_set_option(fd, IPPROTO_TCP, TCP_NODELAY, true);
 	adv_sys_set_option(fd, SOL_SOCKET, SO_KEEPALIVE, true);
 	adv_sys_set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 60);
@@ -95,6 +96,12 @@ static int connect_by_tcp(struct adv_session *session)
 
 static void try_next_address(struct adv_session *session, const char *why);
 
+/* libadverb-rpc has no sentence for its own allocations, and leaves whichever came before. */
+static const char *explain(int error, const char *why)
+{
+	return error == -ENOMEM && !strstr(why, "memory") ? "Out of memory." : why;
+}
+
 static void join(struct adv_session *session)
 {
 	session->joined = true;
@@ -119,7 +126,7 @@ static void ended(struct adverb_rpc *rpc, int error, void *context)
 	struct adv_session *session = context;
 	char why[sizeof(adverb_rpc_info(rpc)->why)];
 
-	memcpy(why, adverb_rpc_info(rpc)->why, sizeof(why));
+	snprintf(why, sizeof(why), "%s", explain(error, adverb_rpc_info(rpc)->why));
 	if (!session->joined && !session->gateway->settings->listens_on_rdma && !session->ended) {
 		try_next_address(session, why);
 		return;
@@ -161,12 +168,15 @@ static void accept_rdma(struct adv_session *session)
 	struct adverb_conn *request = session->request;
 
 	session->request = NULL;
-	if (adverb_rpc_accept(session->gateway->loop, request, &options, &session->rpc) == 0) {
+
+	int error = adverb_rpc_accept(session->gateway->loop, request, &options, &session->rpc);
+
+	if (!error) {
 		join(session);
 		return;
 	}
 	adv_gateway_complain(session->gateway, "%s: cannot accept: %s", session->name,
-			     adverb_why());
+			     explain(error, adverb_why()));
 	adv_session_end(session, NULL, 0);
 }
 
@@ -204,7 +214,7 @@ static void try_next_address(struct adv_session *session, const char *why)
 
 		if (!error)
 			return;
-		why = settings->listens_on_rdma ? strerror(-error) : adverb_why();
+		why = settings->listens_on_rdma ? strerror(-error) : explain(error, adverb_why());
 	}
 	adv_endpoint_text(session->server->ai_addr, address);
 	adv_gateway_complain(session->gateway, "%s: dropped: cannot reach the server at %s: %s",

@@ -23,7 +23,8 @@ struct adv_gateway {
 	struct adverb_loop *loop;
 	int epoll, signals, listener;
 	uint64_t next_probe;
-	uint64_t look_until; /* 0 unless the loop is looking for more work. */
+	uint64_t next_accept; /* 0 unless a TCP client could not be accepted. */
+	uint64_t look_until;  /* 0 unless the loop is looking for more work. */
 	struct adv_backoff looking;
 	TAILQ_HEAD(adv_sessions, adv_session) sessions, due;
 	unsigned session_count, due_count;
