@@ -36,6 +36,12 @@ char *adv_cli_format(const char *format, ...)
 	return text;
 }
 
+void adv_cli_set_variable(const char *name, const char *value)
+{
+	if (setenv(name, value, true) != 0)
+		adv_cli_fail(ADV_EXIT_FAILED, "cannot set %s: %s.", name, strerror(errno));
+}
+
 int adv_cli_answer(const char *text)
 {
 	if (fputs(text, stdout) == EOF || fflush(stdout) == EOF)

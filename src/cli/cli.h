@@ -22,6 +22,9 @@ _Noreturn ADV_PRINTF(2, 3) void adv_cli_fail(int status, const char *format, ...
 /* asprintf(3) that exits if memory runs out. The caller frees the result. */
 ADV_PRINTF(1, 2) char *adv_cli_format(const char *format, ...);
 
+/* setenv(3) that exits if memory runs out. */
+void adv_cli_set_variable(const char *name, const char *value);
+
 /* Prints the answer to --help or --version, and returns the exit status. */
 int adv_cli_answer(const char *text);
 

@@ -100,9 +100,9 @@ static _Noreturn void be_an_end(const char *descriptors)
 	int out = descriptors ? (int)strtol(comma + !!*comma, NULL, 10) : dup(STDOUT_FILENO);
 
 	/* Nothing that is printed or read by accident may touch the conversation. */
-	if (!descriptors && (!freopen("/dev/null", "r", stdin) ||
+	if (!descriptors && (in < 0 || out < 0 || !freopen("/dev/null", "r", stdin) ||
 			     !freopen("/dev/null", "w", stdout) || !adv_remote_greet(out)))
-		exit(EXIT_FAILURE);
+		adv_cp_abort("cannot start an end of the copy: %m");
 
 	struct adv_cp_device device =
 		adv_cp_serve(in, out, !adv_cli_on_adverb0(), adv_settings()->net_interface);
@@ -112,13 +112,14 @@ static _Noreturn void be_an_end(const char *descriptors)
 
 	/* Every message has a tag, which is the stronger check. */
 	if (device.via == ADV_CP_VIA_IWARP)
-		setenv("ADVERB_NO_MPA_CRC", "1", true);
+		adv_cli_set_variable("ADVERB_NO_MPA_CRC", "1");
 	else
 		unsetenv("ADVERB_NO_MPA_CRC");
 	if (device.via == ADV_CP_VIA_HARDWARE)
 		adv_cli_restart(argv);
 	if (device.net)
-		setenv("ADVERB_NET", if_indextoname(device.interface, interface) ?: "1", true);
+		adv_cli_set_variable("ADVERB_NET",
+				     if_indextoname(device.interface, interface) ?: "1");
 	adv_cli_restart_on_adverb0(device.via == ADV_CP_VIA_IWARP ? "iwarp" : "roce", false, argv);
 }
 
@@ -334,7 +335,7 @@ static void occupy_standard_descriptors(void)
 {
 	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
 		if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", fd ? O_RDONLY : O_WRONLY) != fd)
-			exit(EXIT_FAILURE);
+			adv_cp_abort("cannot open /dev/null: %m");
 }
 
 int adv_cli_cp(int argc, char **argv)

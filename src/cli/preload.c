@@ -102,7 +102,7 @@ static void append_preload(const char *library)
 
 	char *longer = adv_cli_format("%s%s%s", list, *list ? ":" : "", library);
 
-	setenv("LD_PRELOAD", longer, true);
+	adv_cli_set_variable("LD_PRELOAD", longer);
 	free(longer);
 }
 

@@ -28,9 +28,9 @@ void adv_cli_restart_on_adverb0(const char *as, bool net, char *const argv[])
 	adv_cli_preload_device();
 	unsetenv("ADVERB_HARDWARE");
 	if (as)
-		setenv("ADVERB_AS", as, true);
+		adv_cli_set_variable("ADVERB_AS", as);
 	/* An interface that the user has named stays. */
 	if (net && !adv_settings()->net)
-		setenv("ADVERB_NET", "1", true);
+		adv_cli_set_variable("ADVERB_NET", "1");
 	adv_cli_restart(argv);
 }

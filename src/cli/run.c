@@ -94,7 +94,7 @@ static void store_setting(const char *option, const char *value)
 
 	for (char *c = variable + strlen("ADVERB_"); *c; c++)
 		*c = (char)(*c == '-' ? '_' : *c - 'a' + 'A');
-	setenv(variable, value ?: "1", true);
+	adv_cli_set_variable(variable, value ?: "1");
 	free(variable);
 }
 

@@ -213,7 +213,9 @@ static bool make_link(const struct adv_cp_arrival *arrival, const char *name)
 {
 	if (symlinkat(arrival->link, arrival->item.parent, name) != 0)
 		return false;
-	utimensat(arrival->item.parent, name, arrival->item.times, AT_SYMLINK_NOFOLLOW);
+	/* A failure is reported, and the link is still of use. */
+	if (utimensat(arrival->item.parent, name, arrival->item.times, AT_SYMLINK_NOFOLLOW) != 0)
+		adv_cp_excuse_attributes(&arrival->item);
 	return true;
 }
 
@@ -223,9 +225,9 @@ static bool leads_to_own_place(const struct adv_cp_arrival *arrival)
 	const struct adv_cp_item *item = &arrival->item;
 	struct stat old, end;
 
-	return fstatat(item->parent, item->name, &old, AT_SYMLINK_NOFOLLOW) == 0 &&
-	       fstatat(item->parent, arrival->link, &end, 0) == 0 && old.st_dev == end.st_dev &&
-	       old.st_ino == end.st_ino && old.st_nlink == 1;
+	return adv_cp_answered(fstatat(item->parent, item->name, &old, AT_SYMLINK_NOFOLLOW) == 0 &&
+			       fstatat(item->parent, arrival->link, &end, 0) == 0) &&
+	       old.st_dev == end.st_dev && old.st_ino == end.st_ino && old.st_nlink == 1;
 }
 
 /* A link cannot be locked, so one that replaces something starts under a name of its own. */

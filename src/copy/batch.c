@@ -39,7 +39,7 @@ void adv_cp_batch_destroy(struct adv_cp_batch *batch)
 }
 
 /* FAT and its like keep no attributes, and a directory that was there may be someone else's. */
-static bool excuse_attributes(const struct adv_cp_item *item)
+bool adv_cp_excuse_attributes(const struct adv_cp_item *item)
 {
 	static bool told;
 
@@ -58,7 +58,7 @@ static bool set_attributes(const struct adv_cp_item *item, mode_t more_rights)
 		return true;
 	return (fchmod(item->fd, (item->mode | more_rights) & ALLPERMS) == 0 &&
 		futimens(item->fd, item->times) == 0) ||
-	       excuse_attributes(item);
+	       adv_cp_excuse_attributes(item);
 }
 
 static mode_t rights_to_resume(const struct adv_cp_item *item)

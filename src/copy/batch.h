@@ -40,5 +40,8 @@ bool adv_cp_batch_commit(struct adv_cp_batch *batch);
  */
 bool adv_cp_item_finish(struct adv_cp_item *item);
 
+/* Reports that a mode or time could not be set. Returns whether errno excuses that. */
+bool adv_cp_excuse_attributes(const struct adv_cp_item *item);
+
 /* Closes it, and leaves on the disk whatever is there. */
 void adv_cp_item_drop(struct adv_cp_item *item);

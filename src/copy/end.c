@@ -147,8 +147,9 @@ static void start(struct adv_cp_job *job, const struct adv_cp_frame *frame)
 	pthread_attr_init(&attributes);
 	pthread_attr_setstacksize(&attributes, WORKER_STACK);
 	pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-	if (pthread_create(&worker, &attributes, work, job) != 0)
-		adv_cp_abort("cannot start a thread");
+	errno = pthread_create(&worker, &attributes, work, job);
+	if (errno)
+		adv_cp_abort("cannot start a thread: %m");
 	pthread_attr_destroy(&attributes);
 }
 
@@ -189,6 +190,7 @@ struct adv_cp_device adv_cp_serve(int in, int out, bool sees_hardware, const cha
 	out_fd = out;
 	adv_cp_listener = pass_on;
 	prepare_process();
+	adv_cp_guard_openssl();
 	say(ADV_CP_READY, &protocol, sizeof(protocol));
 	for (;;) {
 		await_frame(in, &frame, started);

@@ -73,7 +73,8 @@ static bool is_replaceable(mode_t mode)
 static bool is_protected(const struct adv_cp_item *item, const struct stat *old)
 {
 	return item->mode & S_IWUSR && (S_ISREG(old->st_mode) || !(old->st_mode & S_IWUSR)) &&
-	       faccessat(item->parent, item->name, W_OK, AT_EACCESS) != 0 && errno == EACCES;
+	       !adv_cp_answered(faccessat(item->parent, item->name, W_OK, AT_EACCESS) == 0) &&
+	       errno == EACCES;
 }
 
 bool adv_cp_folder_make_way(struct adv_cp_folder *folder, const struct adv_cp_item *item,

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "base/ip.h"
+#include "copy/tell.h"
 #include "remote/hardware.h"
 #include "remote/ssh.h"
 
@@ -67,11 +68,12 @@ static void list_addresses(struct adv_cp_host *host, bool looks_for_hardware)
 {
 	struct ifaddrs *list;
 
-	if (getifaddrs(&list) != 0)
+	if (!adv_cp_answered(getifaddrs(&list) == 0))
 		return;
 
 	int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 
+	adv_cp_answered(fd >= 0);
 	for (const struct ifaddrs *entry = list; entry; entry = entry->ifa_next) {
 		if (!is_usable(entry) || host->count == ADV_CP_MAX_ADDRESSES)
 			continue;
@@ -89,22 +91,31 @@ static void list_addresses(struct adv_cp_host *host, bool looks_for_hardware)
 	freeifaddrs(list);
 }
 
+static void read_boot_id(struct adv_cp_host *host)
+{
+	FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
+
+	if (!adv_cp_answered(file))
+		return;
+	if (!fgets(host->boot_id, sizeof(host->boot_id), file))
+		host->boot_id[0] = '\0';
+	fclose(file);
+}
+
 void adv_cp_describe_host(struct adv_cp_host *host, bool looks_for_hardware,
 			  const char *only_interface)
 {
-	FILE *boot_id = fopen("/proc/sys/kernel/random/boot_id", "re");
 	struct stat namespace;
 
 	memset(host, 0, sizeof(*host));
-	if (boot_id) {
-		if (!fgets(host->boot_id, sizeof(host->boot_id), boot_id))
-			host->boot_id[0] = '\0';
-		fclose(boot_id);
-	}
-	if (stat("/proc/self/ns/net", &namespace) == 0)
+	read_boot_id(host);
+	if (adv_cp_answered(stat("/proc/self/ns/net", &namespace) == 0))
 		host->network_namespace = namespace.st_ino;
 	host->user = geteuid();
-	if (only_interface)
-		host->only_interface = if_nametoindex(only_interface) ?: UINT32_MAX;
+	if (only_interface) {
+		unsigned index = if_nametoindex(only_interface);
+
+		host->only_interface = adv_cp_answered(index) ? index : UINT32_MAX;
+	}
 	list_addresses(host, looks_for_hardware);
 }

@@ -75,6 +75,7 @@ bool adv_cp_is_unfinished(const char *path)
 	char *real = realpath(path, NULL), *rest = real;
 	bool found = false;
 
+	adv_cp_answered(real);
 	while (rest && !found)
 		found = adv_cp_is_partial_name(strsep(&rest, "/"));
 	free(real);

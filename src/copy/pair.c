@@ -23,10 +23,10 @@ static bool start_here(struct adv_remote *process)
 	/* Its end takes the number of ours. Before glibc 2.29, it could not keep its own. */
 	snprintf(option, sizeof(option), "--end=%d,%d", ends[0], ends[0]);
 	posix_spawn_file_actions_init(&actions);
-	posix_spawn_file_actions_adddup2(&actions, ends[1], ends[0]);
 
-	int error = posix_spawn(&process->pid, "/proc/self/exe", &actions, NULL, (char **)words,
-				environ);
+	int error = posix_spawn_file_actions_adddup2(&actions, ends[1], ends[0])
+			    ?: posix_spawn(&process->pid, "/proc/self/exe", &actions, NULL,
+					   (char **)words, environ);
 
 	posix_spawn_file_actions_destroy(&actions);
 	close(ends[1]);

@@ -105,12 +105,13 @@ bool adv_cp_claim(struct adv_cp_item *item, struct adv_cp_batch *batch, uint64_t
 			return adv_cp_fail("cannot create %s: %m.", item->path);
 		if (item->fd < 0 && errno == ENOENT)
 			continue;
-		if (item->fd < 0 || fstat(item->fd, &opened) != 0 ||
+		if (!adv_cp_answered(item->fd >= 0 && fstat(item->fd, &opened) == 0) ||
 		    (was_there && !is_ours(&opened)))
 			return refuse_obstacle(item, name.text);
 		if (!lock(item, batch))
 			return false;
-		if (fstatat(item->parent, name.text, &named, AT_SYMLINK_NOFOLLOW) == 0 &&
+		if (adv_cp_answered(fstatat(item->parent, name.text, &named, AT_SYMLINK_NOFOLLOW) ==
+				    0) &&
 		    named.st_ino == opened.st_ino)
 			break;
 		close(item->fd);

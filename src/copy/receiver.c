@@ -164,7 +164,8 @@ static void attribute_as_shell(struct adv_cp_item *item, const struct stat *old)
 	umask(mask);
 	item->mode = S_IFREG | (old ? old->st_mode & ACCESSPERMS : DEFFILEMODE & ~mask);
 	/* Under an ACL, which the new file lacks, these bits are only a mask: see acl(5). */
-	if (old && lgetxattr(item->path, XATTR_NAME_POSIX_ACL_ACCESS, NULL, 0) > 0)
+	if (old &&
+	    adv_cp_answered(lgetxattr(item->path, XATTR_NAME_POSIX_ACL_ACCESS, NULL, 0) >= 0))
 		item->mode &= ~(mode_t)S_IRWXG;
 	item->times[0] = item->times[1] = (struct timespec){ .tv_nsec = UTIME_OMIT };
 }

@@ -37,8 +37,15 @@ const char *adv_cp_via_name(enum adv_cp_via via)
 	return names[via];
 }
 
+/* Jansson would leave out of the summary whatever it had no memory for. */
+static void *allocate(size_t size)
+{
+	return adv_cp_allocated(malloc(size));
+}
+
 void adv_cp_report_begin(bool quiet, FILE *json)
 {
+	json_set_alloc_funcs(allocate, free);
 	report.quiet = quiet || json;
 	report.shows_bar =
 		!report.quiet && isatty(STDERR_FILENO) && strcmp(getenv("TERM") ?: "", "dumb") != 0;

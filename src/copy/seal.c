@@ -8,11 +8,38 @@
  */
 #include "copy/seal.h"
 
+#include <openssl/crypto.h>
 #include <openssl/evp.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "copy/tell.h"
 #include "copy/xxh3.h"
+
+static void release(void *block, const char *file, int line)
+{
+	(void)file;
+	(void)line;
+	free(block);
+}
+
+static void *reallocate(void *block, size_t size, const char *file, int line)
+{
+	if (size)
+		return adv_cp_allocated(realloc(block, size));
+	release(block, file, line);
+	return NULL;
+}
+
+static void *allocate(size_t size, const char *file, int line)
+{
+	return reallocate(NULL, size, file, line);
+}
+
+void adv_cp_guard_openssl(void)
+{
+	CRYPTO_set_mem_functions(allocate, reallocate, release);
+}
 
 static void require(bool succeeded)
 {

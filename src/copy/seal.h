@@ -21,6 +21,9 @@ struct adv_cp_seal {
 	bool encrypts;
 };
 
+/* Before any use of OpenSSL, which can crash if it is refused memory: the process ends instead. */
+void adv_cp_guard_openssl(void);
+
 /* The two ends use the same @direction, 0 or 1, for the same messages. */
 void adv_cp_seal_init(struct adv_cp_seal *seal, const struct adv_cp_secret *secret,
 		      uint32_t direction, bool encrypts);

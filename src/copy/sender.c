@@ -9,13 +9,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
-#include <glob.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "copy/departure.h"
-#include "copy/names.h"
+#include "copy/pattern.h"
 #include "copy/tell.h"
 
 struct walk {
@@ -70,7 +69,8 @@ static bool send_link(const struct walk *walk, struct source *source)
 
 	if (length < 0)
 		return cannot_read(source);
-	if (walk->plan->same_host && fstatat(source->parent, source->location, &end, 0) == 0 &&
+	if (walk->plan->same_host &&
+	    adv_cp_answered(fstatat(source->parent, source->location, &end, 0) == 0) &&
 	    S_ISREG(end.st_mode)) {
 		source->status.st_dev = end.st_dev;
 		source->status.st_ino = end.st_ino;
@@ -174,7 +174,9 @@ static bool open_and_send(const struct walk *walk, struct source *source)
 
 	if (fd < 0)
 		return cannot_read(source);
-	if (fstat(fd, &source->status) != 0 || (source->status.st_mode & S_IFMT) != type)
+	if (fstat(fd, &source->status) != 0)
+		whole = cannot_read(source);
+	else if ((source->status.st_mode & S_IFMT) != type)
 		whole = adv_cp_fail("%s changed while it was being copied.", source->path);
 	else if (S_ISDIR(type))
 		whole = send_directory(walk, source, fd);
@@ -200,31 +202,6 @@ static bool send_source(const struct walk *walk, struct source *source)
 		return skip(source, "a device, pipe or socket");
 	return S_ISLNK(source->status.st_mode) ? send_link(walk, source)
 					       : open_and_send(walk, source);
-}
-
-/* No shell sees a remote source, so its wildcards are ours to expand. A file of that name wins. */
-static void add_source(struct adv_cp_paths *paths, const char *source, bool expands)
-{
-	size_t before = paths->count;
-	glob_t matches;
-
-	if (!expands || !strpbrk(source, "*?[") ||
-	    faccessat(AT_FDCWD, source, F_OK, AT_SYMLINK_NOFOLLOW) == 0 ||
-	    glob(source, GLOB_NOCHECK, NULL, &matches) != 0) {
-		adv_cp_paths_add(paths, source);
-		return;
-	}
-	for (size_t i = 0; i < matches.gl_pathc; i++) {
-		const char *match = matches.gl_pathv[i];
-
-		/* ".*" matches "." and "..", which nobody means. */
-		if (strcmp(adv_cp_name_of(match).text, ".") != 0 ||
-		    strcmp(adv_cp_name_of(source).text, ".") == 0)
-			adv_cp_paths_add(paths, match);
-	}
-	globfree(&matches);
-	if (paths->count == before)
-		adv_cp_paths_add(paths, source);
 }
 
 static int add_size(const char *path, const struct stat *status, int type, struct FTW *place)
@@ -284,7 +261,8 @@ bool adv_cp_send(struct adv_cp_stream *stream, const struct adv_cp_job *job)
 	struct adv_cp_paths paths = { 0 };
 
 	for (size_t i = 0; i < job->sources.count; i++)
-		add_source(&paths, job->sources.list[i], job->plan.expands);
+		(job->plan.expands ? adv_cp_expand : adv_cp_paths_add)(&paths,
+								       job->sources.list[i]);
 	stream->bytes_per_second = job->plan.bytes_per_second;
 
 	bool ended = send_paths(&(struct walk){ stream, &job->plan }, &paths);

@@ -35,7 +35,7 @@ static bool open_stream(struct adv_cp_target *target, const struct adv_cp_job *j
 static bool open_parent(struct adv_cp_target *target, const char *path, bool exists)
 {
 	struct stat status;
-	bool is_link = lstat(path, &status) == 0 && S_ISLNK(status.st_mode);
+	bool is_link = adv_cp_answered(lstat(path, &status) == 0) && S_ISLNK(status.st_mode);
 	char *resolved = is_link ? realpath(path, NULL) : adv_cp_allocated(strdup(path));
 
 	if (!resolved)
@@ -74,7 +74,7 @@ bool adv_cp_encloses(const struct adv_cp_entry *entry, int fd)
 {
 	struct stat status, below = { 0 };
 
-	for (fd = dup(fd); fstat(fd, &status) == 0; below = status) {
+	for (fd = dup(fd); adv_cp_answered(fd >= 0 && fstat(fd, &status) == 0); below = status) {
 		int above = openat(fd, "..", O_PATH | O_CLOEXEC);
 		bool is_root = status.st_dev == below.st_dev && status.st_ino == below.st_ino;
 

@@ -38,8 +38,14 @@ void adv_cp_remark(const char *format, ...)
 	va_end(values);
 }
 
-void adv_cp_abort(const char *reason)
+void adv_cp_abort(const char *format, ...)
 {
+	char reason[256];
+	va_list values;
+
+	va_start(values, format);
+	vsnprintf(reason, sizeof(reason), format, values);
+	va_end(values);
 	fprintf(stderr, "adverb: %s.\n", reason);
 	_exit(EXIT_FAILURE);
 }

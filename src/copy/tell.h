@@ -3,7 +3,7 @@
 
 #include <stdatomic.h>
 
-#include "base/util.h"
+#include "base/sys.h"
 
 enum adv_cp_count {
 	ADV_CP_EXPECTED, /* The sources' sizes, if anyone wants to know in advance */
@@ -32,10 +32,21 @@ ADV_PRINTF(1, 2) bool adv_cp_fail(const char *format, ...);
 ADV_PRINTF(1, 2) void adv_cp_remark(const char *format, ...);
 
 /* Ends the process. An end may die at any moment without harm, so this needs no unwinding. */
-_Noreturn void adv_cp_abort(const char *reason);
+_Noreturn ADV_PRINTF(1, 2) void adv_cp_abort(const char *format, ...);
 
 /* Returns what an allocator returned, unless that is NULL. */
 __attribute__((returns_nonnull)) void *adv_cp_allocated(void *memory);
+
+/*
+ * For a call whose failure is an answer, such as "there is no such file". Returns @succeeded, but
+ * ends the process if errno says that memory or descriptors have run out, which answers nothing.
+ */
+static inline bool adv_cp_answered(bool succeeded)
+{
+	if (!succeeded && adv_is_shortage(-errno))
+		adv_cp_abort("the copy cannot go on: %m");
+	return succeeded;
+}
 
 /* The two texts as one, which the caller frees. */
 char *adv_cp_join(const char *first, const char *second);

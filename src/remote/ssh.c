@@ -99,8 +99,13 @@ static char *remote_command(const char *program, const char *const arguments[])
 	put_quoted(line, program);
 	while (*arguments)
 		put_quoted(line, *arguments++);
-	fclose(line);
-	return text;
+
+	bool is_cut = ferror(line);
+
+	if (fclose(line) == 0 && !is_cut)
+		return text;
+	free(text);
+	return NULL;
 }
 
 static int spawn(struct adv_remote *remote, const char *const words[])
@@ -111,10 +116,9 @@ static int spawn(struct adv_remote *remote, const char *const words[])
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
 		return -errno;
 	posix_spawn_file_actions_init(&actions);
-	posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
-	posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
 
-	int error = posix_spawn(&remote->pid, words[0], &actions, NULL, (char **)words, environ);
+	int error = posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO) ?:
+	posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO) ?: posix_spawn(&remote->pid, words[0], &actions, NULL, (char **)words, environ);
 
 	posix_spawn_file_actions_destroy(&actions);
 	close(ends[1]);

@@ -311,6 +311,20 @@ case_what_cannot_be_written_costs_only_itself() {
 	nothing_partial
 }
 
+case_patterns_in_any_component() {
+	local pattern
+
+	mkdir -p from/{a,b,'c d',.hidden}/in
+	echo x | tee from/{a/in/1,b/in/2,'c d'/in/3,.hidden/in/4,plain,'*'} >/dev/null
+	for pattern in 'from/*/in/?=1 2 3' "$(printf %q "$PWD")/from//[ab]/../.h*/in/*=4" \
+		'from/*/=a b c d' 'from/c\ d/*/.=3' 'from/*=*' 'from/.*=.hidden' 'f*/\*=*'; do
+		mkdir there
+		copy -r "far:${pattern%=*}" there
+		same "$(find there -mindepth 1 -maxdepth 1 -printf '%f\n' | sort | xargs)" "${pattern##*=}"
+		rm -r there
+	done
+}
+
 case_pattern_that_matches_nothing() {
 	mkdir from there
 	refused 'cannot read from/*: No such file' 'far:from/*' there
