@@ -1,8 +1,8 @@
 add_library(no-rpcbind MODULE no_rpcbind.c)
-add_library(adverb-test-nfs STATIC compose.c)
-target_link_libraries(adverb-test-nfs PUBLIC adverb-nfs adverb-test-rpc)
+add_library(adverb-test-nfs STATIC compose.c gateways.c)
+target_link_libraries(adverb-test-nfs PUBLIC adverb-nfs adverb-test-support)
 
-adverb_suite(nfs admission binding relay LIBRARIES adverb-test-nfs)
+adverb_suite(nfs admission binding relay LIBRARIES adverb-test-nfs adverb-test-rpc)
 adverb_test(NAME nfs.relay.iwarp LABELS own TIMEOUT 300 NO_RUN
 	COMMAND adverb run --as iwarp -- $<TARGET_FILE:nfs-relay>)
 

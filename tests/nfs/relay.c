@@ -1,25 +1,15 @@
 /* Runs gateways, and plays both their clients and their servers. */
 #include <arpa/inet.h>
-#include <netinet/tcp.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "nfs/compose.h"
+#include "nfs/gateways.h"
 #include "rpc/ends.h"
-
-#define LAST_FRAGMENT 0x80000000U
-
-struct gateway {
-	pid_t pid;
-	FILE *log;
-	uint16_t port;
-};
 
 static struct gateway gateways[2];
 static unsigned gateway_count;
@@ -29,18 +19,6 @@ static struct composed call, reply;
 
 /* Gateways */
 
-/* Skips to the next line of the log that has @text. */
-static const char *expect_said(struct gateway *gateway, const char *text)
-{
-	static char line[1024];
-
-	do {
-		expect(fgets(line, sizeof(line), gateway->log));
-		printf("gateway %d%s", gateway->pid, line + strlen("adverb: nfs-gateway"));
-	} while (!strstr(line, text));
-	return strstr(line, text) + strlen(text);
-}
-
 static unsigned long counter(struct gateway *gateway, const char *name)
 {
 	expect_ok(kill(gateway->pid, SIGUSR1));
@@ -49,71 +27,24 @@ static unsigned long counter(struct gateway *gateway, const char *name)
 
 static void stop_gateways(void)
 {
-	for (int status; gateway_count; gateway_count--) {
-		struct gateway *gateway = &gateways[gateway_count - 1];
-
-		expect_ok(kill(gateway->pid, SIGTERM));
-		expect_said(gateway, "clients=");
-		expect(waitpid(gateway->pid, &status, 0) > 0);
-		expect_ok(status);
-		fclose(gateway->log);
-	}
+	while (gateway_count)
+		stop_gateway(&gateways[--gateway_count]);
 }
 
 /* @scheme is the one to listen on. Only with an @option is there a second. */
 static struct gateway *start_gateway(const char *scheme, uint16_t server_port, const char *option)
 {
 	struct gateway *gateway = &gateways[gateway_count++];
-	const char *adverb = getenv("ADVERB");
-	char listen[32], to[32];
-	int log[2];
 
-	snprintf(listen, sizeof(listen), "%s://127.0.0.1:0", scheme);
-	snprintf(to, sizeof(to), "%s://127.0.0.1:%u", *scheme == 'r' ? "tcp" : "rdma", server_port);
-	expect(adverb && pipe(log) == 0);
-	gateway->pid = fork();
-	if (gateway->pid == 0) {
-		prctl(PR_SET_PDEATHSIG, SIGKILL);
-		dup2(log[1], STDERR_FILENO);
-		execl(adverb, adverb, "nfs-gateway", "--listen", listen, "--to", to, option,
-		      second_option, NULL);
-		_exit(EXIT_FAILURE);
-	}
-	close(log[1]);
-	gateway->log = fdopen(log[0], "r");
-	gateway->port = strtoul(expect_said(gateway, "127.0.0.1:"), NULL, 10);
+	expect(launch_gateway(gateway, scheme, server_port, option, second_option));
 	return gateway;
 }
 
 /* TCP. The RDMA loop runs while these wait. */
 
-static int tcp_socket(void)
-{
-	int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-
-	expect_ok(setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ true }, sizeof(int)));
-	return fd;
-}
-
 static uint16_t tcp_listen(void)
 {
-	struct sockaddr_in address = { AF_INET, 0, { htonl(INADDR_LOOPBACK) } };
-
-	listener = tcp_socket();
-	expect(!bind(listener, (struct sockaddr *)&address, sizeof(address)) &&
-	       !listen(listener, 64));
-	expect_ok(getsockname(listener, (struct sockaddr *)&address,
-			      &(socklen_t){ sizeof(address) }));
-	return ntohs(address.sin_port);
-}
-
-static int tcp_connect(uint16_t port)
-{
-	struct sockaddr_in address = { AF_INET, htons(port), { htonl(INADDR_LOOPBACK) } };
-	int fd = tcp_socket();
-
-	expect_ok(connect(fd, (struct sockaddr *)&address, sizeof(address)));
-	return fd;
+	return listen_on_loopback(&listener);
 }
 
 static void await_socket(int fd, short events)
@@ -355,6 +286,22 @@ SOLO_TEST(many_clients_are_served_up_to_the_limit)
 	stop_gateways();
 	for (size_t i = 0; i < COUNT(clients); i++)
 		expect_dropped_in_silence(clients[i]);
+}
+
+SOLO_TEST(a_client_that_came_while_descriptors_were_short_is_served)
+{
+	struct gateway *front =
+		start_gateway("tcp", start_gateway("rdma", tcp_listen(), NULL)->port, NULL);
+	struct rlimit limit;
+
+	expect_ok(prlimit(front->pid, RLIMIT_NOFILE, NULL, &limit));
+	expect_ok(prlimit(front->pid, RLIMIT_NOFILE, &(struct rlimit){ 3, limit.rlim_max }, NULL));
+	client = tcp_connect(front->port);
+	expect_said(front, "cannot accept: Too many open files");
+	expect_ok(prlimit(front->pid, RLIMIT_NOFILE, &limit, NULL));
+	server = tcp_accept();
+	carry(client, server, new_message(1, CALL, 40), 40);
+	stop_gateways();
 }
 
 static void place_a_call(int from, int to)

@@ -26,7 +26,24 @@ if(NOT ADVERB_SANITIZE)
 	on_own_hosts(limits "")
 	on_own_hosts(growth "" ONLY "!(cp_*)")
 	target_link_libraries(stress-growth PRIVATE adverb-rpc)
-	on_own_hosts(shortage "" shortage_library.c shortage_verbs.c failing.c)
-	target_link_libraries(stress-shortage PRIVATE adverb-rpc)
+
+	foreach(part countdown failing)
+		add_library(adverb-test-${part} OBJECT ${part}.c)
+		set_target_properties(adverb-test-${part} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+		target_include_directories(adverb-test-${part} PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+	endforeach()
+	on_own_hosts(shortage "" shortage_library.c shortage_verbs.c)
+	target_link_libraries(stress-shortage
+		PRIVATE adverb-rpc adverb-test-countdown adverb-test-failing)
 	set_target_properties(stress-shortage PROPERTIES ENABLE_EXPORTS ON)
+
+	add_library(stress-failing MODULE failing_tools.c)
+	target_link_libraries(stress-failing PRIVATE adverb-test-countdown adverb-test-failing dl)
+	add_executable(stress-tools tools.c tools_cp.c tools_gateway.c)
+	target_link_libraries(stress-tools
+		PRIVATE adverb-test-countdown adverb-test-process adverb-test-nfs jansson)
+	target_compile_definitions(stress-tools PRIVATE INJECTOR="$<TARGET_FILE:stress-failing>"
+		NO_SSH="${PROJECT_SOURCE_DIR}/tests/copy/no-ssh")
+	add_dependencies(stress-tools stress-failing)
+	adverb_test(NAME stress.tools NO_RUN TIMEOUT 300 COMMAND stress-tools)
 endif()

@@ -5,10 +5,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <ifaddrs.h>
-#include <limits.h>
 #include <malloc.h>
 #include <pthread.h>
-#include <sched.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -20,10 +18,6 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
-/* Of one call. A search of every slot makes a thousand, and the rest of them show nothing new. */
-#define LONGEST_RUN 20
-#define NEXT(function) ((__typeof__(&(function)))dlsym(RTLD_NEXT, #function))
-
 /* glibc's allocator under its other names, since dlsym() may allocate. */
 void *__libc_malloc(size_t size);
 void *__libc_calloc(size_t count, size_t size);
@@ -31,58 +25,11 @@ void *__libc_realloc(void *block, size_t size);
 void *__libc_memalign(size_t alignment, size_t size);
 void __libc_free(void *block);
 
-static atomic_bool armed, lasts;
-static atomic_int calls_left = INT_MAX;
-static _Atomic(const char *) first_failure;
 static atomic_size_t allocations;
-
-void fail_call(unsigned nth, bool lasting)
-{
-	first_failure = NULL;
-	calls_left = (int)nth;
-	lasts = lasting;
-	armed = true;
-}
-
-void relieve_shortage(void)
-{
-	if (first_failure)
-		lasts = false;
-}
-
-const char *stop_failing(void)
-{
-	armed = false;
-	/* Another thread may have counted its call already, and not yet have named it. */
-	if (atomic_exchange(&calls_left, INT_MAX) <= 0)
-		while (!first_failure)
-			sched_yield();
-	return first_failure;
-}
 
 size_t live_allocations(void)
 {
 	return allocations;
-}
-
-static bool fails(const char *name, int error)
-{
-	static _Thread_local const char *last;
-	static _Thread_local unsigned repeats;
-
-	repeats = name == last ? repeats + 1 : 0;
-	last = name;
-	if (!armed || (repeats >= LONGEST_RUN && !first_failure))
-		return false;
-
-	int left = --calls_left;
-
-	if (left > 0 || (left < 0 && !lasts))
-		return false;
-	if (left == 0)
-		first_failure = name;
-	errno = error;
-	return true;
 }
 
 static void *counted(void *block)
@@ -91,9 +38,14 @@ static void *counted(void *block)
 	return block;
 }
 
+static void *allocate(size_t size, const void *caller)
+{
+	return allocation_fails("malloc", caller) ? NULL : counted(__libc_malloc(size));
+}
+
 void *malloc(size_t size)
 {
-	return fails("malloc", ENOMEM) ? NULL : counted(__libc_malloc(size));
+	return allocate(size, __builtin_return_address(0));
 }
 
 /* Unless it can note its first device, librdmacm deadlocks. */
@@ -101,7 +53,7 @@ static bool is_in_librdmacm(const void *caller)
 {
 	Dl_info info;
 
-	return armed && dladdr(caller, &info) && strstr(info.dli_fname, "/librdmacm.");
+	return countdown->armed && dladdr(caller, &info) && strstr(info.dli_fname, "/librdmacm.");
 }
 
 void *calloc(size_t count, size_t size)
@@ -118,9 +70,11 @@ void *aligned_alloc(size_t alignment, size_t size)
 
 void *realloc(void *block, size_t size)
 {
+	const void *caller = __builtin_return_address(0);
+
 	if (!block)
-		return malloc(size);
-	return fails("realloc", ENOMEM) ? NULL : __libc_realloc(block, size);
+		return allocate(size, caller);
+	return allocation_fails("realloc", caller) ? NULL : __libc_realloc(block, size);
 }
 
 void free(void *block)

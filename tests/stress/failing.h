@@ -4,16 +4,11 @@
  */
 #pragma once
 
-#include <stdbool.h>
+#include <dlfcn.h>
 #include <stddef.h>
 
-/* The @nth call from now on fails; if @lasting, so do all after it. */
-void fail_call(unsigned nth, bool lasting);
+#include "stress/countdown.h"
 
-/* Ends a lasting shortage, if it has begun. */
-void relieve_shortage(void);
-
-/* Returns the name of the first call that failed, or NULL. */
-const char *stop_failing(void);
+#define NEXT(function) ((__typeof__(&(function)))dlsym(RTLD_NEXT, #function))
 
 size_t live_allocations(void);

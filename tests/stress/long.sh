@@ -24,6 +24,7 @@ if [[ $1 == soak ]]; then
 else
 	run growth
 	run shortage
+	"$root/scripts/isolate" -- "$root/build/tests/stress/stress-tools"
 	run scribbles
 	run scribbles --no-direct
 fi

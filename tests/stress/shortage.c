@@ -46,7 +46,7 @@ static struct stage {
 	atomic_bool failed[2];
 	char offers[2][64];
 
-	const char *failed_call;
+	char failed_call[CALL_NAME_SIZE]; /* Or empty */
 	bool was_noticed;
 	struct census clean;
 } * stage;
@@ -59,7 +59,9 @@ static void keep_patience(const char *what)
 {
 	if (now_ms() - begun_ms > HANG_MS)
 		fail_test("the %s %s, after a failure of %s", role ? "partner" : "victim", what,
-			  (stop_failing() ?: stage->failed_call) ?: "nothing");
+			  stop_failing()
+				  ?: *stage->failed_call ? stage->failed_call
+							 : "nothing");
 }
 
 bool wait_on(int fd)
@@ -133,7 +135,7 @@ static bool attempt_with_partner(unsigned nth)
 		fail_call(nth, stage->lasting);
 	take_part();
 	if (nth)
-		stage->failed_call = stop_failing();
+		snprintf(stage->failed_call, CALL_NAME_SIZE, "%s", stop_failing() ?: "");
 	expect_ok(sem_wait(&stage->ended));
 	return !stage->failed[VICTIM] && !stage->failed[PARTNER];
 }
@@ -177,12 +179,12 @@ static void be_victim(void *unused)
 	(void)unused;
 	alarm(2 * HANG_MS / 1000); /* For a call that never returns */
 	join_link(stage->part.link, VICTIM);
-	stage->failed_call = NULL;
+	*stage->failed_call = '\0';
 	stage->was_noticed = !attempt_with_partner(stage->nth);
-	expect(stage->failed_call || !stage->was_noticed);
+	expect(*stage->failed_call || !stage->was_noticed);
 	/* An engine may not yet have seen that the first attempt's connection was hung up. */
 	for (uint64_t since_ms = now_ms(); !attempt_with_partner(0); linger())
-		if (now_ms() - since_ms > RETRY_MS || !stage->failed_call)
+		if (now_ms() - since_ms > RETRY_MS || !*stage->failed_call)
 			fail_test("after a failure of %s, the %s fails again", stage->failed_call,
 				  stage->failed[VICTIM] ? "victim" : "partner");
 	if (!stage->nth) {
@@ -218,7 +220,7 @@ static void fail_each_call(bool is_active)
 	for (int lasting = 0; lasting <= 1; lasting++) {
 		unsigned nth = 1 + random_below(stride);
 
-		for (run_trial(nth, lasting); stage->failed_call;
+		for (run_trial(nth, lasting); *stage->failed_call;
 		     run_trial(nth += stride, lasting)) {
 			trials++;
 			noticed += stage->was_noticed;
