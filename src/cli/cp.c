@@ -305,6 +305,7 @@ static bool copy(struct command *command, const char *logins[], char *paths[], s
 {
 	struct adv_cp_request *request = &command->request;
 	struct adv_cp_job *job = &request->job;
+	enum adv_cp_result result = ADV_CP_ENDED;
 	bool ended = true;
 
 	request->target_login = logins[sources];
@@ -316,14 +317,16 @@ static bool copy(struct command *command, const char *logins[], char *paths[], s
 					    : job->plan.to_stdout ? stderr
 								  : stdout);
 	job->plan.measures = adv_cp_report_shows_bar() && !job->plan.from_stdin;
-	for (size_t first = 0, next = 0; ended && first < sources; first = next) {
+	for (size_t first = 0, next = 0; result != ADV_CP_STOPPED && first < sources;
+	     first = next) {
 		while (next < sources && is_same_login(logins[first], logins[next]))
 			next++;
 		request->source_login = logins[first];
 		job->sources = (struct adv_cp_paths){ paths + first, next - first };
 		job->plan.expands = logins[first] != NULL;
-		ended = adv_cp_run(request);
-		if (!ended && next < sources)
+		result = adv_cp_run(request);
+		ended &= result == ADV_CP_ENDED;
+		if (result == ADV_CP_STOPPED && next < sources)
 			adv_cp_fail("%s and any later sources were not tried.", paths[next]);
 	}
 	return adv_cp_report_end(ended, !job->plan.from_stdin && !job->plan.to_stdout);

@@ -240,7 +240,17 @@ static bool try_ways(struct session *session)
 					 : " Look for a firewall, or try --addr.");
 }
 
-bool adv_cp_run(const struct adv_cp_request *request)
+/* The sender is started first. A login to the target that fails would fail for the next host too.
+ */
+static bool may_blame_source(const struct session *session)
+{
+	const struct adv_cp_side *sides = session->pair.sides;
+
+	return !session->connected &&
+	       (!sides[ADV_CP_SENDER].process.pid || sides[ADV_CP_RECEIVER].process.pid);
+}
+
+enum adv_cp_result adv_cp_run(const struct adv_cp_request *request)
 {
 	struct session *session = adv_cp_allocated(calloc(1, sizeof(*session)));
 
@@ -248,9 +258,11 @@ bool adv_cp_run(const struct adv_cp_request *request)
 	session->pair.sides[ADV_CP_SENDER].login = request->source_login;
 	session->pair.sides[ADV_CP_RECEIVER].login = request->target_login;
 
-	bool ended = adv_cp_pair_start(&session->pair, &request->ssh) && try_ways(session);
+	enum adv_cp_result result = ADV_CP_ENDED;
 
+	if (!adv_cp_pair_start(&session->pair, &request->ssh) || !try_ways(session))
+		result = may_blame_source(session) ? ADV_CP_NOT_REACHED : ADV_CP_STOPPED;
 	adv_cp_pair_stop(&session->pair);
 	free(session);
-	return ended;
+	return result;
 }

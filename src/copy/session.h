@@ -13,6 +13,11 @@ struct adv_cp_request {
 	const char *source_login, *target_login; /* NULL for this host */
 };
 
-/* All goes to report.h. False if the copy did not get to its end; one source's failure is not that.
- */
-bool adv_cp_run(const struct adv_cp_request *request);
+enum adv_cp_result {
+	ADV_CP_ENDED,	    /* Though single sources may have failed */
+	ADV_CP_NOT_REACHED, /* The sources' host was not, and the target is untouched */
+	ADV_CP_STOPPED,
+};
+
+/* All goes to report.h. */
+enum adv_cp_result adv_cp_run(const struct adv_cp_request *request);

@@ -184,10 +184,21 @@ case_contents_leave_the_targets_mode() {
 	same "$(stat -c %a private) $(<private/file)" '700 a'
 }
 
-case_says_which_sources_were_not_tried() {
-	echo a >file
+case_unreachable_host_costs_only_its_sources() {
+	echo a | tee a b c >/dev/null
 	mkdir there
-	refused 'file and any later sources were not tried' 'a;b:first' file there
+	exits 1 "${launch[@]}" --json down:x a down:y down:z far:b 'a;b:x' c there
+	same "$(field ok) $(field files) $(echo there/*)" 'false 3 there/a there/b there/c'
+	same "$(field 'errors[]')" 'ssh could not log in to down.
+ssh could not log in to down.
+"a;b" is not of the form [user@]host.'
+}
+
+case_says_which_sources_were_not_tried() {
+	echo a | tee a b >/dev/null
+	refused 'b and any later sources were not tried' a far:b down:there
+	same "$(grep -c 'could not log in' <<<"$stderr")" 1
+	refused 'b and any later sources were not tried' a far:b absent
 }
 
 case_pipe_over_a_file_with_an_acl() {
