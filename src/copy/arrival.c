@@ -47,6 +47,9 @@ static bool open_alone(struct adv_cp_arrival *arrival, uint64_t size, const stru
 
 	if (!adv_cp_claim(item, batch, &arrival->limit))
 		return false;
+	arrival->is_nameless = arrival->is_disposable && adv_cp_go_nameless(item);
+	if (arrival->is_nameless)
+		arrival->limit = 0;
 	arrival->basis = item->fd;
 	arrival->is_checking = arrival->limit > 0;
 	if (!replaces_file)
@@ -54,8 +57,8 @@ static bool open_alone(struct adv_cp_arrival *arrival, uint64_t size, const stru
 	item->takes_owner = true;
 	item->owner = old->st_uid;
 	item->group = old->st_gid;
-	if (arrival->is_checking || size < ADV_CP_RESUMABLE || (uint64_t)old->st_size != size ||
-	    old->st_mtim.tv_sec != item->times[1].tv_sec)
+	if (arrival->is_checking || arrival->is_nameless || size < ADV_CP_RESUMABLE ||
+	    (uint64_t)old->st_size != size || old->st_mtim.tv_sec != item->times[1].tv_sec)
 		return true;
 	/* A file that is kept gets the source's mode and times, under all of its names. */
 	if (old->st_nlink > 1)
@@ -284,6 +287,8 @@ static bool close_file(struct adv_cp_arrival *arrival, uint64_t size, struct adv
 		return false;
 	if (size > arrival->position && ftruncate(item->fd, (off_t)size) != 0)
 		return cannot_write(arrival);
+	if (arrival->is_nameless && !adv_cp_claim_nameless(item, batch))
+		return false;
 	return arrival->kind == ADV_CP_INSIDE ? adv_cp_item_finish(item)
 					      : adv_cp_batch_add(batch, item, size);
 }

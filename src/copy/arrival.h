@@ -25,6 +25,7 @@ struct adv_cp_arrival {
 
 	uint64_t written_back; /* How much the disk has been told to write */
 	bool is_disposable;    /* Its source cannot be read twice, so a part of it is of no use */
+	bool is_nameless;      /* So it gets its partial name only once it is whole */
 	uint64_t dense_size;   /* The source's size if it has no holes, or else 0 */
 	unsigned huge_refusals;
 	char link[PATH_MAX];

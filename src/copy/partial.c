@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -130,4 +131,49 @@ void adv_cp_disclaim(struct adv_cp_item *item)
 	close(item->fd);
 	item->fd = -1;
 	item->is_partial = false;
+}
+
+bool adv_cp_go_nameless(struct adv_cp_item *item)
+{
+	int fd = openat(item->parent, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR);
+
+	if (fd < 0)
+		return false;
+	adv_cp_disclaim(item);
+	item->fd = fd;
+	return true;
+}
+
+/* Waits for a copy that has the partial name, and removes what it leaves. */
+static bool clear_name(const struct adv_cp_item *item, const char *name, struct adv_cp_batch *batch)
+{
+	struct adv_cp_item other = *item;
+	uint64_t size;
+	bool cleared = adv_cp_claim(&other, batch, &size) &&
+		       (adv_cp_remove(item->parent, name) || refuse_obstacle(item, name));
+
+	if (other.fd >= 0)
+		close(other.fd);
+	return cleared;
+}
+
+bool adv_cp_claim_nameless(struct adv_cp_item *item, struct adv_cp_batch *batch)
+{
+	struct adv_cp_name name = adv_cp_partial_name(item->name);
+	char self[64];
+
+	/* The long wait for the disk comes while a kill still leaves nothing. */
+	if (fsync(item->fd) != 0)
+		return adv_cp_fail("cannot write %s to the disk: %m.", item->path);
+	if (!lock(item, batch))
+		return false;
+	snprintf(self, sizeof(self), "/proc/self/fd/%d", item->fd);
+	while (linkat(AT_FDCWD, self, item->parent, name.text, AT_SYMLINK_FOLLOW) != 0) {
+		if (errno != EEXIST)
+			return adv_cp_fail("cannot create %s: %m.", item->path);
+		if (!clear_name(item, name.text, batch))
+			return false;
+	}
+	item->is_partial = true;
+	return true;
 }

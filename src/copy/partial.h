@@ -17,3 +17,12 @@ bool adv_cp_claim(struct adv_cp_item *item, struct adv_cp_batch *batch, uint64_t
 
 /* Removes what adv_cp_claim() gave, and closes it. */
 void adv_cp_disclaim(struct adv_cp_item *item);
+
+/*
+ * Trades what adv_cp_claim() gave for an empty file that has no name, and so dies with the process.
+ * Returns false, and changes nothing, if the file system has no such files.
+ */
+bool adv_cp_go_nameless(struct adv_cp_item *item);
+
+/* Gives that file the partial name, as if it had been claimed. */
+bool adv_cp_claim_nameless(struct adv_cp_item *item, struct adv_cp_batch *batch);

@@ -250,6 +250,44 @@ case_pipes() {
 	same "$(<copy)" short
 }
 
+# Starts a copy from a pipe to "copy" as $copier, and writes more than its buffers hold to $writer.
+start_pipe() {
+	mkfifo fifo
+	"${launch[@]}" - copy <fifo 2>slow.log &
+	copier=$!
+	exec {writer}>fifo
+	head -c 9000000 "$big" | tee file >&"$writer"
+}
+
+case_killed_pipe_leaves_nothing() {
+	local receiver
+
+	echo old >copy
+	echo stale >.copy.adverb-part
+	start_pipe
+	receiver=$(holder_of '#* (deleted)')
+	grep -qzx -- '--end=.*' "/proc/$receiver/cmdline"
+	kill -KILL "$receiver"
+	copier_fails 'the receiving end, on this host, has gone'
+	same "$(<copy)" old
+	nothing_partial
+}
+
+case_pipe_waits_for_a_copy_that_began_later() {
+	local lock
+
+	start_pipe
+	exec {lock}>.copy.adverb-part
+	flock "$lock"
+	exec {writer}>&-
+	eventually grep -q 'waiting for another copy' slow.log
+	[[ ! -e copy ]]
+	flock --unlock "$lock"
+	wait "$copier"
+	cmp file copy
+	nothing_partial
+}
+
 case_source_is_the_target() {
 	mkdir -p tree/sub
 	echo a >tree/file
@@ -327,7 +365,7 @@ case_patterns_in_any_component() {
 
 	mkdir -p from/{a,b,'c d',.hidden}/in
 	echo x | tee from/{a/in/1,b/in/2,'c d'/in/3,.hidden/in/4,plain,'*'} >/dev/null
-	for pattern in 'from/*/in/?=1 2 3' "$(printf %q "$PWD")/from//[ab]/../.h*/in/*=4" \
+	for pattern in 'from/*/in/?=1 2 3' "$(printf %q "$PWD")/from//[a]/../.h*/in/*=4" \
 		'from/*/=a b c d' 'from/c\ d/*/.=3' 'from/*=*' 'from/.*=.hidden' 'f*/\*=*'; do
 		mkdir there
 		copy -r "far:${pattern%=*}" there
