@@ -7,11 +7,11 @@
 #include "device/progress.h"
 
 #include <pthread.h>
-#include <sched.h>
 
 #include "base/backoff.h"
 #include "base/clock.h"
 #include "base/lock.h"
+#include "base/yield.h"
 #include "device/bell.h"
 #include "device/dialogue.h"
 #include "device/engine.h"
@@ -34,8 +34,11 @@
 #define FULL_POLLS_PER_LOOK 256
 #define EMPTY_POLLS_PER_YIELD 512
 #define EMPTY_POLLS_PER_CROWDED_YIELD 4
-#define YIELD_THAT_SWITCHED_NS (3 * ADV_MICROSECOND)
-#define QUICK_YIELDS_TO_BELIEVE 8
+#define EMPTY_LOOKS_PER_YIELD 64
+/* Long enough for a few other pairs of processes to have their turns */
+#define CROWDED_SPIN_NS (200 * ADV_MICROSECOND)
+#define YIELD_TO_A_HOG_NS (500 * ADV_MICROSECOND)
+#define MOST_PAUSE_PER_TIME_LOST 127
 /* A signal does not interrupt a waiter that is working, so it hands long jobs to the engine. */
 #define WAITER_ROUNDS 4
 
@@ -43,13 +46,14 @@ static struct progress {
 	_Atomic uint64_t polls;
 	uint64_t polls_when_armed;
 	unsigned empty_polls;
-	atomic_uint crowded; /* Non-zero while other threads want this core. */
+	struct adv_crowd pollers_crowd, engine_crowd;
+	uint64_t engine_yields_from_ns;
 
 	atomic_bool trusting;
 	bool urged, invited;
 	uint64_t polls_seen; /* The engine's own, as is the next */
 	int trusted_ms;
-	struct adv_backoff trust, engine_spin, waiter_spin;
+	struct adv_backoff trust, engine_spin, engine_yield, waiter_spin;
 
 	unsigned spinners;
 	const unsigned *awaited; /* By the one thread in adv_progress_wait() */
@@ -153,7 +157,7 @@ static bool application_may_sleep(void)
 
 bool adv_progress_poll_was_empty(void)
 {
-	bool crowded = atomic_load_explicit(&progress.crowded, memory_order_relaxed);
+	bool crowded = adv_is_crowded(&progress.pollers_crowd);
 	unsigned period = crowded ? EMPTY_POLLS_PER_CROWDED_YIELD : EMPTY_POLLS_PER_YIELD;
 
 	if (adv_likely(++progress.empty_polls < period))
@@ -173,15 +177,7 @@ bool adv_progress_poll_was_empty(void)
 
 void adv_progress_yield(void)
 {
-	uint64_t start = adv_now_ns();
-	unsigned crowded = atomic_load_explicit(&progress.crowded, memory_order_relaxed);
-
-	sched_yield();
-	if (adv_now_ns() - start > YIELD_THAT_SWITCHED_NS)
-		crowded = QUICK_YIELDS_TO_BELIEVE;
-	else if (crowded)
-		crowded--;
-	atomic_store_explicit(&progress.crowded, crowded, memory_order_relaxed);
+	adv_yield(&progress.pollers_crowd);
 }
 
 void adv_progress_application_may_sleep(void)
@@ -352,18 +348,50 @@ static bool decide_trust(bool timed_out)
 }
 
 /*
- * Works until nothing has come for a while. Returns true if it stopped with more to do. The
- * spinning may be keeping the application off this core, so it lasts as long as the wake-ups that
- * it has saved.
+ * Other processes' engines may share this core, and soon give it back. A thread that computes keeps
+ * it for a whole slice, in which no peer would wake us. So each such yield doubles a pause in
+ * yielding.
  */
+static void engine_idles(unsigned empty_looks)
+{
+	struct adv_crowd *crowd = &progress.engine_crowd;
+	struct adv_backoff *bet = &progress.engine_yield;
+
+	if (empty_looks % (adv_is_crowded(crowd) ? EMPTY_POLLS_PER_CROWDED_YIELD
+						 : EMPTY_LOOKS_PER_YIELD) ||
+	    adv_now_ns() < progress.engine_yields_from_ns)
+		return;
+	adv_unlock();
+
+	uint64_t took = adv_yield(crowd);
+
+	adv_lock();
+	if (took > YIELD_TO_A_HOG_NS) {
+		adv_backoff_lost(bet, MOST_PAUSE_PER_TIME_LOST);
+		progress.engine_yields_from_ns = adv_now_ns() + took * bet->skips_left;
+		crowd->doubts = 0;
+	} else if (took > ADV_YIELD_THAT_SWITCHED_NS) {
+		adv_backoff_won(bet);
+	}
+}
+
+/* The spinning may be keeping the application off this core, so it must have earned its time. */
+static uint64_t engine_patience_ns(unsigned wake_ups_saved)
+{
+	return adv_is_crowded(&progress.engine_crowd)
+		       ? CROWDED_SPIN_NS
+		       : ADV_MIN((wake_ups_saved + 1) * WAKE_UP_NS, SPIN_NS);
+}
+
+/* Works until nothing has come for a while. Returns true if it stopped with more to do. */
 static bool engine_serve(bool invited)
 {
 	if (!adv_link->progress() && !invited)
 		return false;
 
 	bool patient = adv_backoff_allows(&progress.engine_spin);
-	bool idle = false;
 	bool more = false;
+	unsigned empty_looks = 0;
 	unsigned wake_ups_saved = 0;
 	uint64_t start = adv_now_ns();
 	uint64_t idle_since = 0;
@@ -372,11 +400,11 @@ static bool engine_serve(bool invited)
 	for (unsigned looks = 1; !more; looks++) {
 		pause_unlocked();
 		if (adv_link->progress()) {
-			wake_ups_saved += idle;
-			idle = false;
+			wake_ups_saved += empty_looks > 0;
+			empty_looks = 0;
 			idle_since = 0;
 		} else if (patient) {
-			idle = true;
+			engine_idles(++empty_looks);
 		} else {
 			return false;
 		}
@@ -386,7 +414,7 @@ static bool engine_serve(bool invited)
 		uint64_t now = adv_now_ns();
 
 		idle_since = idle_since ? idle_since : now;
-		if (now - idle_since > ADV_MIN((wake_ups_saved + 1) * WAKE_UP_NS, SPIN_NS))
+		if (now - idle_since > engine_patience_ns(wake_ups_saved))
 			break;
 		more = now - start > LONGEST_TURN_NS ||
 		       adv_progress_polls() > progress.polls_seen + POLLS_AFTER_ARMING;
