@@ -6,7 +6,7 @@
 
 #define LONG_BURST 8
 #define POSTS_PER_WAKE_UP 127 /* Prime, so that it is not always the first of a burst */
-#define LONGEST_DEFERRED (32 * ADV_KIB)
+#define LONGEST_DEFERRED (256 * ADV_KIB)
 
 /* A burst is the posts between two polls. After a long one, the next is taken for long too. */
 static bool is_in_long_burst(struct adv_stream *stream)
@@ -20,7 +20,8 @@ static bool is_in_long_burst(struct adv_stream *stream)
 	       ADV_MAX(stream->burst.posts, stream->burst.before) > LONG_BURST;
 }
 
-/* A write costs as much as a hundred small FPDUs, so those of a long burst wait for a poll. */
+/* A write costs as much as a hundred small FPDUs, so a long burst waits for a poll, to fill each.
+ */
 static bool defers(struct adv_stream *stream)
 {
 	const struct adv_send_queue *queue = &stream->qp->sq;
