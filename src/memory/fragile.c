@@ -22,6 +22,7 @@
 
 #define BOUNCE_PIECE ((size_t)64 * ADV_KIB)
 #define BOUNCE_SIZE (BOUNCE_PIECE + ADV_TAIL_SIZE) /* The tail comes in one piece. */
+#define SHORTEST_UNBOUNCED 256 /* A shorter piece is copied faster than its padding is skipped. */
 
 /* Under the device lock */
 static struct {
@@ -139,30 +140,73 @@ bool adv_fragile_add(struct adv_fragile_pieces *pieces, void *place, void *buffe
 	return true;
 }
 
+/* Where the kernel finds the other side of some pieces, one after the other. */
+struct staging {
+	struct adv_conduit_place place;
+	uint32_t alignment; /* Of each piece */
+	bool bounces;
+};
+
+/* Pieces that follow each other in a conduit, as a ring's do, need no copy through the bounce. */
+static bool stage(const struct adv_fragile_pieces *pieces, struct staging *staging)
+{
+	const struct adv_fragile_piece *piece = pieces->piece;
+	char *next = piece->buffer;
+	unsigned i = 0;
+
+	while (i < pieces->count && piece[i].buffer == next && piece[i].size >= SHORTEST_UNBOUNCED)
+		next += adv_align_up(piece[i++].size, ADV_CACHE_LINE);
+	if (i == pieces->count) {
+		*staging = (struct staging){ adv_conduit_find(piece->buffer, pieces->size),
+					     ADV_CACHE_LINE };
+		if (staging->place.fd >= 0)
+			return true;
+	}
+	if (!bounce.bytes && !open_bounce())
+		return false;
+	*staging = (struct staging){ { bounce.fd }, 1, true };
+	return true;
+}
+
+/* Adds a part for what lies between a piece of @size and the next. Returns how many it added. */
+static unsigned pad(struct iovec *part, const struct staging *staging, uint32_t size, void *filler)
+{
+	*part = (struct iovec){ filler, adv_align_up(size, staging->alignment) - size };
+	return part->iov_len > 0;
+}
+
 /* How many of the pieces @copied bytes cover; none if that is an error. */
-static unsigned count_complete(const struct adv_fragile_pieces *pieces, long copied)
+static unsigned count_complete(const struct adv_fragile_pieces *pieces,
+			       const struct staging *staging, long copied)
 {
 	unsigned count = 0;
 
-	while (count < pieces->count && (copied -= pieces->piece[count].size) >= 0)
-		count++;
+	while (count < pieces->count && copied >= pieces->piece[count].size)
+		copied -= (long)adv_align_up(pieces->piece[count++].size, staging->alignment);
 	return count;
 }
 
 unsigned adv_fragile_read_pieces(const struct adv_fragile_pieces *pieces)
 {
+	static char zeros[ADV_CACHE_LINE];
 	const struct adv_fragile_piece *piece = pieces->piece;
-	struct iovec parts[ADV_FRAGILE_PIECES];
+	struct iovec parts[2 * ADV_FRAGILE_PIECES];
+	struct staging staging;
+	unsigned count = 0;
 
-	if (!bounce.bytes && !open_bounce())
+	if (!stage(pieces, &staging))
 		return 0;
-	for (unsigned i = 0; i < pieces->count; i++)
-		parts[i] = (struct iovec){ piece[i].place, piece[i].size };
+	for (unsigned i = 0; i < pieces->count; i++) {
+		if (i)
+			count += pad(parts + count, &staging, piece[i - 1].size, zeros);
+		parts[count++] = (struct iovec){ piece[i].place, piece[i].size };
+	}
 
 	unsigned complete = count_complete(
-		pieces, ADV_SYSCALL(pwritev, bounce.fd, parts, pieces->count, 0L, 0L));
+		pieces, &staging,
+		ADV_SYSCALL(pwritev, staging.place.fd, parts, count, staging.place.offset, 0L));
 
-	for (unsigned i = 0, at = 0; i < complete; at += piece[i++].size)
+	for (unsigned i = 0, at = 0; staging.bounces && i < complete; at += piece[i++].size)
 		adv_copy(piece[i].buffer, (char *)bounce.bytes + at, piece[i].size);
 	return complete;
 }
@@ -170,17 +214,21 @@ unsigned adv_fragile_read_pieces(const struct adv_fragile_pieces *pieces)
 unsigned adv_fragile_write_pieces(const struct adv_fragile_pieces *pieces)
 {
 	const struct adv_fragile_piece *piece = pieces->piece;
-	struct iovec parts[2 * ADV_FRAGILE_PIECES];
+	struct iovec parts[3 * ADV_FRAGILE_PIECES];
+	char unwanted[ADV_CACHE_LINE];
+	struct staging staging;
 	unsigned count = 0;
 
-	if (!bounce.bytes && !open_bounce())
+	if (!stage(pieces, &staging))
 		return 0;
 	for (unsigned i = 0, at = 0; i < pieces->count; at += piece[i++].size) {
-		adv_copy((char *)bounce.bytes + at, piece[i].buffer, piece[i].size);
+		if (staging.bounces)
+			adv_copy((char *)bounce.bytes + at, piece[i].buffer, piece[i].size);
+		if (i)
+			count += pad(parts + count, &staging, piece[i - 1].size, unwanted);
 		count += split_off_tail(parts + count, piece[i].place, piece[i].size);
 	}
-	return count_complete(
-		pieces, store_in_order(parts, count, (struct adv_conduit_place){ bounce.fd }));
+	return count_complete(pieces, &staging, store_in_order(parts, count, staging.place));
 }
 
 /* Makes a word present and writable. */

@@ -1,10 +1,12 @@
 /* Short requests that wait together share a system call, and each must end as if it came alone. */
+#include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "files/common.h"
 
 #define BACKLOG 48
-#define SLOT (8 * KIB)
+#define SLOT (32 * KIB)
 #define ROUNDS 20
 
 /* Both ends call this. The responder sees none of the requests until all have been posted. */
@@ -33,7 +35,7 @@ static void draw_requests(struct request requests[BACKLOG], struct buffer local,
 {
 	static const enum ibv_wr_opcode opcodes[] = { SEND, SEND_IMM, WRITE, WRITE_IMM, READ };
 	enum ibv_wr_opcode opcode = SEND;
-	uint32_t longest = SLOT >> random_below(12);
+	uint32_t longest = SLOT >> random_below(14);
 
 	for (size_t i = 0; i < BACKLOG; i++) {
 		if (i == 0 || random_below(16) == 0)
@@ -63,7 +65,7 @@ static bool is_source_of(const struct request *request)
 	return is_requester() != (request->opcode == READ);
 }
 
-TEST(any_mix_arrives_whole_and_in_order)
+static void move_any_mix(void)
 {
 	struct buffer own = (is_requester() ? make_buffer : make_file_buffer)(BACKLOG * SLOT);
 	struct remote target = responders_buffer(own);
@@ -94,17 +96,62 @@ TEST(any_mix_arrives_whole_and_in_order)
 	}
 }
 
+TEST(any_mix_arrives_whole_and_in_order)
+{
+	move_any_mix();
+}
+
+TEST(any_mix_arrives_through_a_conduit)
+{
+	open_conduits();
+	move_any_mix();
+}
+
+static unsigned long write_calls(void)
+{
+	FILE *file = fopen("/proc/self/io", "re");
+	char text[512] = "";
+
+	if (!file)
+		skip_test("this kernel does not count a process's system calls");
+	assert_true(fread(text, 1, sizeof(text) - 1, file) > 0);
+	fclose(file);
+	return strtoul(strstr(text, "syscw:") + strlen("syscw:"), NULL, 10);
+}
+
+/* The responder reads its file by writing it to a memfd. */
+TEST(a_backlog_needs_few_system_calls)
+{
+	expect_ok(setenv("ADVERB_NO_DIRECT", "1", 1));
+
+	struct buffer own = make_file_buffer(PAGE);
+	struct remote target = responders_buffer(own);
+	struct ibv_qp *qp = working_qp();
+	struct request requests[BACKLOG];
+	unsigned long before = write_calls();
+
+	for (size_t i = 0; i < BACKLOG; i++)
+		requests[i] = (struct request){ READ, i, .local = whole(own), .remote = target };
+	post_backlog(qp, requests, BACKLOG);
+	for (size_t i = 0; is_requester() && i < BACKLOG; i++)
+		expect_completion_of(qp, &requests[i]);
+	barrier();
+	if (is_responder())
+		assert_in_range(write_calls() - before, 1, BACKLOG / 4);
+}
+
 #define SHORT_RUN 9
 #define FAULTY 5
 #define LENGTH ((size_t)24)
+#define PADDED_LENGTH ((size_t)260) /* The ring leaves 60 B after each. */
 
 /* The faulty request reaches over the end of the file, and those after it lie within it again. */
-static size_t offset_of(size_t request)
+static size_t offset_of(size_t request, size_t length)
 {
-	return request == FAULTY ? PAGE - LENGTH / 2 : request * LENGTH;
+	return request == FAULTY ? PAGE - length / 2 : request * length;
 }
 
-static void fault_in_the_middle(enum ibv_wr_opcode opcode, enum ibv_wc_status status)
+static void fault_in_the_middle(enum ibv_wr_opcode opcode, enum ibv_wc_status status, size_t length)
 {
 	int fd = make_file(2 * PAGE);
 	struct buffer file = register_buffer(default_pd(), map_file(NULL, 2 * PAGE, MAP_SHARED, fd),
@@ -117,8 +164,8 @@ static void fault_in_the_middle(enum ibv_wr_opcode opcode, enum ibv_wc_status st
 	for (size_t i = 0; i < SHORT_RUN; i++) {
 		requests[i] = (struct request){ .opcode = opcode,
 						.id = i,
-						.local = part(own, offset_of(i), LENGTH),
-						.remote = at(target, offset_of(i)),
+						.local = part(own, offset_of(i, length), length),
+						.remote = at(target, offset_of(i, length)),
 						.status = i < FAULTY	? IBV_WC_SUCCESS
 							  : i == FAULTY ? status
 									: IBV_WC_WR_FLUSH_ERR };
@@ -139,26 +186,40 @@ static void fault_in_the_middle(enum ibv_wr_opcode opcode, enum ibv_wc_status st
 	}
 	barrier();
 	if (!is_source_of(requests))
-		expect_only((struct buffer){ own.bytes, SHORT_RUN * LENGTH }, 0, FAULTY * LENGTH,
+		expect_only((struct buffer){ own.bytes, SHORT_RUN * length }, 0, FAULTY * length,
 			    0);
 }
 
 TEST(fault_ends_writes_at_the_right_one)
 {
-	fault_in_the_middle(WRITE, IBV_WC_REM_ACCESS_ERR);
+	fault_in_the_middle(WRITE, IBV_WC_REM_ACCESS_ERR, LENGTH);
 	expect_denial("memory-fault");
 }
 
 TEST(fault_ends_reads_at_the_right_one)
 {
-	fault_in_the_middle(READ, IBV_WC_REM_ACCESS_ERR);
+	fault_in_the_middle(READ, IBV_WC_REM_ACCESS_ERR, LENGTH);
 	expect_denial("memory-fault");
 }
 
 TEST(fault_ends_sends_at_the_right_one)
 {
-	fault_in_the_middle(SEND, IBV_WC_REM_OP_ERR);
+	fault_in_the_middle(SEND, IBV_WC_REM_OP_ERR, LENGTH);
 	expect_refusal("memory-fault");
+}
+
+TEST(fault_ends_writes_through_a_conduit_at_the_right_one)
+{
+	open_conduits();
+	fault_in_the_middle(WRITE, IBV_WC_REM_ACCESS_ERR, PADDED_LENGTH);
+	expect_denial("memory-fault");
+}
+
+TEST(fault_ends_reads_through_a_conduit_at_the_right_one)
+{
+	open_conduits();
+	fault_in_the_middle(READ, IBV_WC_REM_ACCESS_ERR, PADDED_LENGTH);
+	expect_denial("memory-fault");
 }
 
 /* The receive queue's later entries are stale, and name the same buffer. */

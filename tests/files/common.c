@@ -1,11 +1,13 @@
 #include "files/common.h"
 
 #include <fcntl.h>
+#include <glob.h>
 #include <linux/magic.h>
 #include <linux/seccomp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -101,6 +103,34 @@ void exercise(struct buffer buffer)
 			move_range(qp, buffer, opcodes[i], lengths[j]);
 	}
 	change_word(qp, buffer);
+}
+
+static bool has_huge_ring(void)
+{
+	glob_t descriptors;
+	bool found = false;
+
+	expect_ok(glob("/proc/self/fd/*", 0, NULL, &descriptors));
+	for (size_t i = 0; i < descriptors.gl_pathc && !found; i++) {
+		char name[64] = "";
+		struct stat status;
+
+		found = readlink(descriptors.gl_pathv[i], name, sizeof(name) - 1) > 0 &&
+			strstr(name, "adverb-ring") &&
+			stat(descriptors.gl_pathv[i], &status) == 0 &&
+			status.st_blocks * 512 == status.st_size;
+	}
+	globfree(&descriptors);
+	return found;
+}
+
+void open_conduits(void)
+{
+	expect_ok(setenv("ADVERB_NO_DIRECT", "1", 1));
+	for (int round = 0; round < 4; round++)
+		exercise(make_file_buffer(MIB));
+	if (!exchange_number(has_huge_ring()) || !has_huge_ring())
+		skip_test("this kernel does not make the ring a huge page");
 }
 
 void expect_write_to_fault(struct remote lost, size_t length)

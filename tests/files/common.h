@@ -32,6 +32,9 @@ struct buffer make_file_buffer(size_t size);
 /* Both ends call this, with buffers of one size: every operation goes to and from them. */
 void exercise(struct buffer buffer);
 
+/* Both ends call this first: from then on the kernel copies straight between files and the ring. */
+void open_conduits(void);
+
 /* Both ends call this: a WRITE to @lost, memory of the responder that faults, fails cleanly. */
 void expect_write_to_fault(struct remote lost, size_t length);
 

@@ -1,9 +1,7 @@
 /* Whatever can be mapped can be registered, and a file that fails gives no signal. */
 #include <fcntl.h>
-#include <glob.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "files/common.h"
@@ -179,35 +177,6 @@ TEST(truncated_receive_fails_both_ends)
 		expect_status(qp->recv_cq, 0, IBV_WC_LOC_PROT_ERR);
 	}
 	expect_refusal("memory-fault");
-}
-
-static bool has_huge_ring(void)
-{
-	glob_t descriptors;
-	bool found = false;
-
-	expect_ok(glob("/proc/self/fd/*", 0, NULL, &descriptors));
-	for (size_t i = 0; i < descriptors.gl_pathc && !found; i++) {
-		char name[64] = "";
-		struct stat status;
-
-		found = readlink(descriptors.gl_pathv[i], name, sizeof(name) - 1) > 0 &&
-			strstr(name, "adverb-ring") &&
-			stat(descriptors.gl_pathv[i], &status) == 0 &&
-			status.st_blocks * 512 == status.st_size;
-	}
-	globfree(&descriptors);
-	return found;
-}
-
-/* After enough traffic, the kernel copies straight between a file and the ring. */
-static void open_conduits(void)
-{
-	expect_ok(setenv("ADVERB_NO_DIRECT", "1", 1));
-	for (int round = 0; round < 4; round++)
-		exercise(make_file_buffer(SIZE));
-	if (!exchange_number(has_huge_ring()) || !has_huge_ring())
-		skip_test("this kernel does not make the ring a huge page");
 }
 
 TEST(conduit_carries_every_length_at_any_offset)

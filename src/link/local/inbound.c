@@ -20,6 +20,7 @@
 #define DRAIN_BYTES (256 * ADV_KIB)
 /* Data this large is acknowledged at once, so that the requester can refill the ring meanwhile. */
 #define EARLY_ACKNOWLEDGEMENT (8 * ADV_KIB)
+#define WHOLE_BELOW (32 * ADV_KIB) /* From there on copies are timed, and may use a lane. */
 
 enum outcome {
 	SERVED,
@@ -326,7 +327,7 @@ static bool read_whole(const struct adv_inbound *in, struct adv_record *record,
 	if (flags == (ADV_RECORD_FIRST | ADV_RECORD_LAST)) {
 		uint32_t data_at = shared->chunk.data_at;
 
-		if (shared->chunk.offset || length >= EARLY_ACKNOWLEDGEMENT ||
+		if (shared->chunk.offset || length >= WHOLE_BELOW ||
 		    data_at > ADV_RING_DATA - length)
 			return false;
 		whole->payload = in->peer.ring->data + data_at;
@@ -349,10 +350,13 @@ static ADV_NOINLINE ADV_FLATTEN bool serve_run(struct adv_inbound *in, struct ad
 
 	unsigned served = adv_run_serve(&run);
 
-	if (served)
-		adv_directory_list_psn(run.qp);
+	if (!served)
+		return false;
+	adv_directory_list_psn(run.qp);
 	in->consumed += served;
-	return served;
+	if (run.pieces.size >= EARLY_ACKNOWLEDGEMENT)
+		acknowledge(in);
+	return true;
 }
 
 /* Consumes @record, and perhaps more, or returns false to leave it to serve(). */
@@ -362,7 +366,7 @@ static bool serve_at_once(struct adv_inbound *in, struct adv_record *record)
 
 	if (!read_whole(in, record, &whole))
 		return false;
-	if (adv_unlikely(!adv_whole_try(&whole)))
+	if (adv_unlikely(whole.request.length >= EARLY_ACKNOWLEDGEMENT || !adv_whole_try(&whole)))
 		return serve_run(in, record);
 	adv_directory_list_psn(whole.qp);
 	in->consumed++;
