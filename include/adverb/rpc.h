@@ -5,6 +5,7 @@
  * with direct data placement. See libadverb-rpc(7), and link with `pkg-config adverb-rpc`.
  *
  * Messages  are whole ONC RPC messages in XDR, from the XID on. The caller chooses XIDs.
+ * Errors    are -errno. adverb_why() has a sentence only for those that come from libadverb.
  * Timeouts  are as in libadverb: 0 does not wait, and gives -EAGAIN.
  * Threads   A connection belongs to the thread of its loop.
  * Callbacks run in the loop, and in any call here that is given the connection, a call or a

@@ -269,8 +269,12 @@ static bool take_cm_event(struct adverb_loop *loop)
 	struct rdma_cm_event *taken;
 	uint8_t private_data[UINT8_MAX];
 
+	errno = 0;
 	if (rdma_get_cm_event(loop->cm, &taken))
 		return false;
+	/* When librdmacm cannot follow up a resolved address, its -1 would read as -EPERM. */
+	if (taken->event == RDMA_CM_EVENT_ADDR_ERROR && taken->status == -1 && errno)
+		taken->status = -errno;
 
 	struct rdma_cm_event event = *taken;
 	struct rdma_conn_param *param = &event.param.conn;

@@ -94,15 +94,11 @@ static bool serve_clients(int listener)
 	return served;
 }
 
-/*
- * The gateway cannot name these. libadverb rejects a request that it has no room for, and does not
- * tell the listener. librdmacm reports a failed allocation for a resolved address as EPERM.
- */
+/* libadverb rejects a request that it has no room for, and only the peer learns of that. */
 static bool is_hidden_from_victim(void)
 {
-	if (victim == &back)
-		return strstr(back.said, " admitted=1 ") && strstr(front.said, "rejected");
-	return countdown->gave[ENOMEM] && strstr(front.said, strerror(EPERM));
+	return victim == &back && strstr(back.said, " admitted=1 ") &&
+	       strstr(front.said, "rejected");
 }
 
 static bool try_gateways(void)
