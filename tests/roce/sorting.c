@@ -162,6 +162,23 @@ static void responses_share_their_sends_too(void **state)
 	assert_int_equal(world.sends, 2);
 }
 
+static void an_ack_does_not_delay_the_reply_that_it_goes_with(void **state)
+{
+	const struct adv_connection *connection = qp->wire;
+	const struct adv_packet packets[] = { request(ADV_OP_SEND_FIRST, 0, MTU, 0),
+					      request(ADV_OP_SEND_LAST, 1, 16, 0),
+					      request(ADV_OP_ACK, 2, 0, 0) };
+
+	(void)state;
+	start_watching();
+	for (size_t i = 0; i < ADV_COUNT(packets); i++)
+		adv_outbox_sort(&connection->route, &packets[i]);
+	world.sends = 0;
+	adv_outbox_flush();
+	assert_int_equal(seen.out_of_order, 0);
+	assert_int_equal(world.sends, 2);
+}
+
 static void only_the_peer_may_ask(void **state)
 {
 	(void)state;
@@ -282,6 +299,7 @@ int main(void)
 		TEST(only_the_peers_answer_to_a_query_allows_sorting),
 		TEST(a_burst_needs_one_send_for_each_length),
 		TEST(responses_share_their_sends_too),
+		TEST(an_ack_does_not_delay_the_reply_that_it_goes_with),
 		TEST(only_the_peer_may_ask),
 		TEST(an_early_request_runs_only_in_its_turn),
 		TEST(a_key_withdrawn_while_a_request_waits_stops_it),

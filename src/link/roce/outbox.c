@@ -16,7 +16,7 @@ enum trait {
 /* Packets of one length, which a shorter one may end. It is one batch, except for the middles. */
 struct pile {
 	uint32_t segment, size, packets;
-	uint32_t latest; /* Where its last packet came among all of the outbox's */
+	uint32_t earliest, latest; /* Where its packets came among all of the outbox's */
 	uint8_t *bytes;
 };
 
@@ -27,7 +27,7 @@ static struct {
 	uint32_t addressee, packets;
 	struct pile piles[ADV_PILES], *end;
 	struct pile *ordered; /* The one with the packets that must not be sorted */
-	struct pile *middles; /* The one with the middle packets, which goes last */
+	struct pile *middles; /* The one with the middle packets */
 } outbox = { .envelope.source_port = ADV_ROCE_PORT, .end = outbox.piles };
 
 static ADV_COLD void explain_failure(const struct adv_udp_batch *batch, int error)
@@ -142,13 +142,15 @@ static void find_company(struct pile *lone)
 	if (!best)
 		return;
 	memcpy(add(best, lone->size), lone->bytes, lone->size);
+	best->earliest = ADV_MIN(best->earliest, lone->earliest);
+	best->latest = ADV_MAX(best->latest, lone->latest);
 	lone->packets = lone->size = 0;
 	if (outbox.middles == lone)
 		outbox.middles = best;
 }
 
-/* The receiver must copy what comes early, so the fullest goes last if the choice is free. */
-static struct pile *last_to_go(void)
+/* The one that overtakes nothing. The receiver must copy what comes early. */
+static struct pile *bulk_pile(void)
 {
 	struct pile *fullest = outbox.piles;
 
@@ -170,18 +172,23 @@ void adv_outbox_flush(void)
 {
 	if (!outbox.packets)
 		return;
-	for (struct pile *pile = outbox.end; pile-- != outbox.piles;) {
+	for (struct pile *pile = outbox.piles; pile < outbox.end; pile++) {
 		if (pile->packets == 1)
 			find_company(pile);
 	}
 
-	const struct pile *last = last_to_go();
+	const struct pile *bulk = bulk_pile();
 
 	for (const struct pile *pile = outbox.piles; pile < outbox.end; pile++) {
-		if (pile != last)
+		if (pile != bulk && pile->earliest < bulk->latest)
 			send_pile(pile);
 	}
-	send_pile(last);
+	send_pile(bulk);
+	/* Such as the ACK that goes with a reply, and must not delay it */
+	for (const struct pile *pile = outbox.piles; pile < outbox.end; pile++) {
+		if (pile != bulk && pile->earliest >= bulk->latest)
+			send_pile(pile);
+	}
 	adv_outbox_forget();
 }
 
@@ -225,7 +232,9 @@ static uint8_t *reserve(const struct adv_route *route, uint32_t qpn, uint32_t si
 		pile = outbox.piles;
 	}
 	if (pile == outbox.end) {
-		*pile = (struct pile){ .segment = size, .bytes = buffers[pile - outbox.piles] };
+		*pile = (struct pile){ .segment = size,
+				       .earliest = outbox.packets,
+				       .bytes = buffers[pile - outbox.piles] };
 		outbox.end++;
 	}
 	if (traits & KEEPS_ORDER)
