@@ -272,8 +272,8 @@ static bool take_cm_event(struct adverb_loop *loop)
 	errno = 0;
 	if (rdma_get_cm_event(loop->cm, &taken))
 		return false;
-	/* When librdmacm cannot follow up a resolved address, its -1 would read as -EPERM. */
-	if (taken->event == RDMA_CM_EVENT_ADDR_ERROR && taken->status == -1 && errno)
+	/* When librdmacm cannot follow up an event, it gives a -1 that would read as -EPERM. */
+	if (taken->status == -1 && errno)
 		taken->status = -errno;
 
 	struct rdma_cm_event event = *taken;
