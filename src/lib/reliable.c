@@ -306,14 +306,26 @@ void adv_reliable_input(struct adv_reliable *reliable, const uint8_t *bytes, siz
 		take_data(&reliable->in, &header, bytes, length);
 }
 
+/* Linux batches only datagrams of one length. So the last piece starts early if it has to. */
+static uint32_t piece_length(uint32_t length, uint32_t longest)
+{
+	uint32_t pieces = (length - 1) / longest + 1;
+
+	return (length - 1) / pieces + 1;
+}
+
 static uint32_t cut_piece(struct adv_reliable *reliable)
 {
 	struct adv_reliable_sender *out = &reliable->out;
 	struct adv_parcel *parcel = out->cutting;
 
-	*piece_of(out, out->next) = (struct adv_piece){ parcel, out->cut, .state = IN_FLIGHT };
+	if (!out->cut)
+		parcel->piece_length = piece_length(parcel->length, reliable->payload);
+	*piece_of(out, out->next) = (struct adv_piece){
+		parcel, ADV_MIN(out->cut, parcel->length - parcel->piece_length), .state = IN_FLIGHT
+	};
 	out->in_flight++;
-	out->cut += reliable->payload;
+	out->cut += parcel->piece_length;
 	if (out->cut >= parcel->length) {
 		parcel->end = out->next + 1;
 		out->cutting = STAILQ_NEXT(parcel, link);
@@ -380,9 +392,9 @@ bool adv_reliable_output(struct adv_reliable *reliable, uint64_t now,
 	piece->order = reliable->out.order++;
 	put_header(header,
 		   (struct header){
-			   left > reliable->payload ? middle_kind(&reliable->out, piece) : LAST,
+			   left > parcel->piece_length ? middle_kind(&reliable->out, piece) : LAST,
 			   sequence, parcel->number, piece->offset, piece->order, stamp_of(now) });
-	*datagram = (struct adv_datagram){ ADV_RELIABLE_HEADER, ADV_MIN(left, reliable->payload),
+	*datagram = (struct adv_datagram){ ADV_RELIABLE_HEADER, parcel->piece_length,
 					   parcel->bytes + piece->offset, parcel };
 	return true;
 }

@@ -20,6 +20,7 @@ struct adv_parcel {
 	uint8_t *bytes;
 	uint32_t length;
 	uint32_t number, end; /* When sent: its number, and the sequence number after its last */
+	uint32_t piece_length;
 	STAILQ_ENTRY(adv_parcel) link;
 };
 

@@ -109,6 +109,13 @@ static void run_end(unsigned number)
 	while (adv_reliable_output(&end->reliable, world.now, header, &datagram)) {
 		bool dropped = chance(world.weather.loss);
 
+		/* All of a parcel's are equally long, and no more than it needs. */
+		if (datagram.parcel) {
+			uint32_t length = datagram.parcel->length;
+			uint32_t pieces = (length - 1) / end->reliable.payload + 1;
+
+			expect(datagram.length == (length + pieces - 1) / pieces);
+		}
 		end->datagrams += datagram.parcel != NULL;
 		end->dropped += datagram.parcel && dropped;
 		for (unsigned copies = !dropped + chance(world.weather.duplication); copies;
