@@ -158,8 +158,9 @@ static uint32_t send_payload(struct adv_connection *connection, const struct adv
 	uint32_t end = offset + ADV_MIN(request->length - offset, packets << shift);
 	struct adv_packet packet = packet_at_cursor(connection, request);
 	bool ends_burst = packets < left || packets >= room(out) || !is_followed(connection);
-	/* A lone request needs no fewer sends when it is sorted, and may need more. */
-	bool sorts = is_reliable(connection) && queue->posted - queue->completed > 1;
+	/* A long request that goes alone may need one send more when it is sorted. */
+	bool sorts = is_reliable(connection) &&
+		     (request->length <= ADV_SPAN / 2 || queue->posted - queue->completed > 1);
 
 	packet.payload =
 		adv_requester_view(connection->qp, wqe, offset, adv_spare_span, end - offset);
