@@ -4,7 +4,7 @@
 #include "link/local/lane.h"
 
 #define PREFETCH_AHEAD 4
-#define LARGEST_PREFETCH ADV_KIB
+#define LARGEST_PREFETCH 1280 /* Beyond it the prefetches cost what they save. */
 /* A one-sided operation should not depend on the peer's program; a SEND is for that program. */
 #define ONE_SIDED_PATIENCE_NS (40 * ADV_MICROSECOND)
 #define SEND_PATIENCE_NS (200 * ADV_MICROSECOND)
