@@ -128,7 +128,7 @@ bool adv_cp_folder_enter(struct adv_cp_folder **folder, struct adv_cp_item *item
 	if (!open_directory(outer, item, exists, batch))
 		return false;
 	if ((item->is_partial || (outer->is_hidden && exists)) &&
-	    !adv_cp_list(item->fd, &leftovers))
+	    !adv_cp_list(item->fd, ".", &leftovers))
 		return adv_cp_fail("cannot read %s: %m.", item->path);
 
 	struct adv_cp_folder *inner = adv_cp_folder_new(item);

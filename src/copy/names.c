@@ -92,10 +92,10 @@ static int by_bytes(const struct dirent **a, const struct dirent **b)
 	return strcmp((*a)->d_name, (*b)->d_name);
 }
 
-bool adv_cp_list(int directory, struct adv_cp_listing *listing)
+bool adv_cp_list(int directory, const char *path, struct adv_cp_listing *listing)
 {
 	struct dirent **entries;
-	int count = scandirat(directory, ".", &entries, is_child, by_bytes);
+	int count = scandirat(directory, path, &entries, is_child, by_bytes);
 
 	*listing = (struct adv_cp_listing){ 0 };
 	if (count >= 0)

@@ -38,5 +38,5 @@ struct adv_cp_listing {
 };
 
 /* Sets errno and leaves the listing empty if it fails. */
-bool adv_cp_list(int directory, struct adv_cp_listing *listing);
+bool adv_cp_list(int directory, const char *path, struct adv_cp_listing *listing);
 void adv_cp_listing_destroy(struct adv_cp_listing *listing);

@@ -40,7 +40,7 @@ bool adv_cp_remove(int parent, const char *name)
 	if (fd < 0)
 		return false;
 
-	bool emptied = adv_cp_list(fd, &listing);
+	bool emptied = adv_cp_list(fd, ".", &listing);
 
 	for (size_t i = 0; emptied && i < listing.count; i++)
 		emptied = adv_cp_remove(fd, listing.entries[i]->d_name);

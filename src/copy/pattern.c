@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "copy/tell.h"
 
@@ -20,9 +19,9 @@ static bool exists(const char *path)
 
 static void add_matches(struct adv_cp_paths *paths, const char *start, const char *pattern);
 
-/* @rest is empty, or begins with a slash. */
+/* @rest is empty, or begins with a slash. What is listed and cannot be read must be reported. */
 static void add_below(struct adv_cp_paths *paths, const char *start, const char *name,
-		      const char *rest)
+		      const char *rest, bool is_listed)
 {
 	int slashes = (int)strspn(rest, "/");
 	char *path;
@@ -31,21 +30,26 @@ static void add_below(struct adv_cp_paths *paths, const char *start, const char 
 		adv_cp_abort("out of memory");
 	if (rest[slashes])
 		add_matches(paths, path, rest + slashes);
-	else if (exists(path))
+	else if ((is_listed && !*rest) || exists(path))
 		adv_cp_paths_add(paths, path);
 	free(path);
 }
 
-/* As in a shell, what cannot be listed holds no match. */
-static struct adv_cp_listing list(const char *directory)
+/* Returns false, and leaves it, if it has a wildcard. */
+static bool make_literal(char *component)
 {
-	struct adv_cp_listing listing = { 0 };
-	int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	char *to = component;
 
-	adv_cp_answered(fd >= 0 && adv_cp_list(fd, &listing));
-	if (fd >= 0)
-		close(fd);
-	return listing;
+	for (const char *at = component; *at; at += 1 + (at[0] == '\\' && at[1])) {
+		if (strchr("*?[", *at))
+			return false;
+	}
+	for (const char *at = component; *at; at++) {
+		at += at[0] == '\\' && at[1];
+		*to++ = *at;
+	}
+	*to = '\0';
+	return true;
 }
 
 /* @start is empty, or ends in a slash. */
@@ -54,15 +58,17 @@ static void add_matches(struct adv_cp_paths *paths, const char *start, const cha
 	const char *rest = strchrnul(pattern, '/');
 	char *component = adv_cp_allocated(strndup(pattern, (size_t)(rest - pattern)));
 
-	if (strpbrk(component, "*?[\\")) {
-		struct adv_cp_listing listing = list(*start ? start : ".");
+	if (!make_literal(component)) {
+		struct adv_cp_listing listing;
 
+		/* As in a shell, what cannot be listed holds no match. */
+		adv_cp_answered(adv_cp_list(AT_FDCWD, *start ? start : ".", &listing));
 		for (size_t i = 0; i < listing.count; i++)
 			if (fnmatch(component, listing.entries[i]->d_name, FNM_PERIOD) == 0)
-				add_below(paths, start, listing.entries[i]->d_name, rest);
+				add_below(paths, start, listing.entries[i]->d_name, rest, true);
 		adv_cp_listing_destroy(&listing);
 	} else {
-		add_below(paths, start, component, rest);
+		add_below(paths, start, component, rest, false);
 	}
 	free(component);
 }

@@ -141,7 +141,7 @@ static bool send_directory(const struct walk *walk, const struct source *source,
 	if (source->depth >= ADV_CP_MAX_DEPTH)
 		return adv_cp_fail("%s lies more than %d directories deep.", source->path,
 				   ADV_CP_MAX_DEPTH);
-	if (!adv_cp_list(fd, &listing))
+	if (!adv_cp_list(fd, ".", &listing))
 		return cannot_read(source);
 
 	bool whole = send_entry(walk, source) && send_children(walk, source, fd, &listing) &&

@@ -117,9 +117,13 @@ static int spawn(struct adv_remote *remote, const char *const words[])
 		return -errno;
 	posix_spawn_file_actions_init(&actions);
 
-	int error = posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO) ?:
-	posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO) ?: posix_spawn(&remote->pid, words[0], &actions, NULL, (char **)words, environ);
+	int error = posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
 
+	if (!error)
+		error = posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+	if (!error)
+		error = posix_spawn(&remote->pid, words[0], &actions, NULL, (char **)words,
+				    environ);
 	posix_spawn_file_actions_destroy(&actions);
 	close(ends[1]);
 	if (error)

@@ -380,6 +380,17 @@ case_pattern_that_matches_nothing() {
 	refused 'cannot read from/.*: No such file' -r 'far:from/.*' there
 }
 
+case_patterns_and_permissions() {
+	mkdir -p from/{open,listable} 'from/passable/c d' there
+	echo x | tee from/{open/1,listable/2,'passable/c d/3'} >/dev/null
+	chmod 600 from/listable
+	chmod 100 from/passable
+	refused 'cannot read from/listable/2: Permission denied' 'far:from/[lo]*/*' there
+	copy 'far:from/*/1' 'far:from/passable/c\ d/*' there
+	chmod 700 from/*
+	same "$(echo there/*)" 'there/1 there/3'
+}
+
 case_no_permission() {
 	mkdir tree locked box
 	echo a | tee tree/{a,b,c} >locked/a

@@ -143,7 +143,7 @@ static size_t count_entries(const char *path)
 	struct adv_cp_listing listing;
 	int fd = open(path, O_RDONLY);
 
-	assert_true(adv_cp_list(fd, &listing));
+	assert_true(adv_cp_list(fd, ".", &listing));
 	adv_cp_listing_destroy(&listing);
 	close(fd);
 	return listing.count;
