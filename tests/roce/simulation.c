@@ -177,7 +177,7 @@ static void a_long_round_trip_is_learned(void **state)
 	(void)state;
 	far.queue_bytes = 16 * ADV_MIB;
 	for (far.delay_ns = 10 * ADV_MILLISECOND; far.delay_ns <= 100 * ADV_MILLISECOND;
-	     far.delay_ns *= 3) {
+	     far.delay_ns += 15 * ADV_MILLISECOND) {
 		struct outcome outcome = run_traffic(1, &far, &bulk);
 
 		print_message("%" PRIu64 " ms; %" PRIu64 " of %" PRIu64 " packets were resends\n",
@@ -185,6 +185,9 @@ static void a_long_round_trip_is_learned(void **state)
 			      outcome.packets_sent);
 		assert_int_equal(outcome.failed_qps, 0);
 		assert_in_range(outcome.packets_resent, 0, outcome.packets_sent / 10);
+		/* From 128 packets the window needs 53 round trips, if no timeout has set it back.
+		 */
+		assert_in_range(outcome.elapsed_ns / (2 * far.delay_ns), 1, 58);
 	}
 }
 

@@ -54,21 +54,24 @@ void adv_window_lost(struct adv_window *window)
 {
 	window->packets = ADV_MAX(window->packets * TENTHS_KEPT_AT_LOSS / 10, LEAST_PACKETS);
 	window->threshold = window->packets;
+	window->before_timeout = 0;
 }
 
 void adv_window_timed_out(struct adv_window *window)
 {
 	if (window->timeouts++)
 		return;
-	window->before_timeout = window->packets;
+
+	uint32_t before = window->packets;
+
 	adv_window_lost(window);
+	window->before_timeout = before;
 	window->packets = LEAST_PACKETS;
 }
 
 void adv_window_undo_timeout(struct adv_window *window)
 {
-	if (window->timeouts)
-		window->packets = window->before_timeout;
+	window->packets = ADV_MAX(window->packets, window->before_timeout);
 }
 
 void adv_window_measure(struct adv_window *window, uint64_t round_trip_ns)

@@ -28,7 +28,7 @@ void adv_window_saw_gap(struct adv_window *window);
 /* At most once for each window's worth of packets. */
 void adv_window_lost(struct adv_window *window);
 void adv_window_timed_out(struct adv_window *window);
-/* The packets had arrived after all. Call it before adv_window_acknowledged(). */
+/* The packets had arrived after all, though it may not be the first ACK that shows it. */
 void adv_window_undo_timeout(struct adv_window *window);
 
 void adv_window_measure(struct adv_window *window, uint64_t round_trip_ns);
