@@ -9,7 +9,7 @@
 
 #include "base/clock.h"
 #include "fuzz/fuzz.h"
-#include "link/roce/connection.h"
+#include "link/roce/early.h"
 #include "roce/world.h"
 
 #define REGION 2048
@@ -116,10 +116,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (!regions[0])
 		make_regions();
 	qps[ADV_SERVICE_RC] = busy_qp(IBV_QPT_RC);
-	((struct adv_connection *)qps[ADV_SERVICE_RC]->wire)->sorting =
-		(struct adv_sorting){ .may_sort = size & 2, .peer_sorts = size & 2 };
 	qps[ADV_SERVICE_UC] = busy_qp(IBV_QPT_UC);
 	qps[ADV_SERVICE_UD] = busy_qp(IBV_QPT_UD);
+	for (size_t i = ADV_SERVICE_RC; (size & 2) && i <= ADV_SERVICE_UC; i++)
+		((struct adv_connection *)qps[i]->wire)->sorting =
+			(struct adv_sorting){ .may_sort = true, .peer_sorts = adv_early_open() };
 	for (size_t record; size > 2 && (record = 2 + 4 * (size_t)data[0]) <= size;
 	     size -= record) {
 		struct ibv_wc wc;

@@ -117,7 +117,8 @@ static void carry(const struct adv_udp_batch *batch)
 /* Some batches stay whole, as across veth, and the rest travel as single packets. */
 int adv_udp_send(const struct adv_udp_batch *batch)
 {
-	bool whole = batch->size < network.weather->queue_bytes && world_chance(0.3);
+	bool whole = batch->size < network.weather->queue_bytes &&
+		     (network.weather->whole_batches || world_chance(0.3));
 	struct adv_udp_batch one = *batch;
 
 	assert(batch->size <= LARGEST_UDP_PAYLOAD && batch->size <= MOST_SEGMENTS * batch->segment);

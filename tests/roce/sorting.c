@@ -2,22 +2,18 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
+#include "link/roce/connection.h"
 #include "link/roce/counters.h"
-#include "link/roce/early.h"
 #include "link/roce/outbox.h"
 #include "link/roce/query.h"
 #include "roce/by_hand.h"
 #include "roce/traffic.h"
 
 #define SCHEDULES 300
+#define SILENT_PEERS 20
 #define STATUS_AT 4
 #define UNSUPPORTED 0x0c /* A MAD status, IBA 13.4.7 */
 #define MOST_HELD (ADV_PILES * ADV_BATCH_PACKETS)
-
-static const struct weather flawless = { .delay_ns = 5 * ADV_MICROSECOND,
-					 .bytes_per_ns = 10,
-					 .queue_bytes = 16 * ADV_MIB,
-					 .polled = true };
 
 static struct seen {
 	uint8_t query[ADV_MAD_SIZE];
@@ -179,28 +175,41 @@ static void an_ack_does_not_delay_the_reply_that_it_goes_with(void **state)
 	assert_int_equal(world.sends, 2);
 }
 
+static uint8_t send_early(enum adv_operation operation, uint32_t psn, uint32_t size)
+{
+	struct adv_packet packet = request(operation, psn, size, size);
+
+	packet.overtakes = true;
+	return send_from(true, packet);
+}
+
+static uint32_t held_requests(void)
+{
+	return ((struct adv_connection *)qp->wire)->early[0].count;
+}
+
 static void only_the_peer_may_ask(void **state)
 {
 	(void)state;
 	assert_false(hears(false, (struct adv_query){ 0 }));
 	assert_false(hears(true, (struct adv_query){ .from = 9 }));
-	assert_int_equal(send_from(true, request(ADV_OP_WRITE_ONLY, PSN + 1, 8, 8)),
-			 ADV_NAK_SEQUENCE);
+	assert_int_equal(send_early(ADV_OP_WRITE_ONLY, PSN + 1, 8), ADV_NAK_SEQUENCE);
 }
 
-static void an_early_request_runs_only_in_its_turn(void **state)
+static void an_early_request_runs_only_in_its_turn_however_late(void **state)
 {
 	(void)state;
 	let_peer_sort();
 	payload[0] = 'c';
-	assert_int_equal(send_from(true, request(ADV_OP_WRITE_ONLY, PSN + 2, 1, 1)), NO_ANSWER);
+	send_early(ADV_OP_WRITE_ONLY, PSN + 2, 1);
 	payload[0] = payload[1] = 'b';
-	assert_int_equal(send_from(true, request(ADV_OP_WRITE_ONLY, PSN + 1, 2, 2)), NO_ANSWER);
-	assert_int_equal(bytes_written(), 0);
+	send_early(ADV_OP_WRITE_ONLY, PSN + 1, 2);
+	world_step(ADV_SECOND);
+	assert_int_equal(bytes_written() + answers, 0);
 	memset(payload, 'a', 3);
 	assert_int_equal(send_from(true, request(ADV_OP_WRITE_ONLY, PSN, 3, 3)), ACK);
 	assert_string_equal(mr->addr, "cba");
-	assert_int_equal(adv_early_deadline_ns(), ADV_NEVER);
+	assert_int_equal(held_requests(), 0);
 }
 
 static void a_key_withdrawn_while_a_request_waits_stops_it(void **state)
@@ -209,7 +218,7 @@ static void a_key_withdrawn_while_a_request_waits_stops_it(void **state)
 
 	(void)state;
 	let_peer_sort();
-	send_from(true, request(ADV_OP_WRITE_ONLY, PSN + 1, 8, 8));
+	send_early(ADV_OP_WRITE_ONLY, PSN + 1, 8);
 	assert_int_equal(adv_dereg_mr(mr), 0);
 	mr = NULL;
 	assert_int_equal(send_from(true, first), ADV_NAK_ACCESS);
@@ -218,64 +227,93 @@ static void a_key_withdrawn_while_a_request_waits_stops_it(void **state)
 
 static void an_ack_waits_for_the_response_that_it_has_overtaken(void **state)
 {
-	struct ibv_wc wc;
-
 	(void)state;
 	let_peer_sort();
 	post_read(mr, MTU + 8);
 	answers = 0;
-	send_from(true, request(ADV_OP_ACK, 1, 0, 0));
-	send_from(true, request(ADV_OP_RESPONSE_LAST, 1, 8, 0));
+	send_early(ADV_OP_ACK, 1, 0);
+	send_early(ADV_OP_RESPONSE_LAST, 1, 8);
 	assert_int_equal(bytes_written(), 0);
 	send_from(true, request(ADV_OP_RESPONSE_FIRST, 0, MTU, 0));
 	assert_int_equal(bytes_written(), MTU + 8);
 	world_step(ADV_SECOND);
 	assert_int_equal(answers, 0);
-	assert_false(world_poll(qp, &wc));
 }
 
-static void a_gap_that_lasts_gets_its_nak(void **state)
+static void a_loss_gets_one_nak_at_once(void **state)
 {
-	const uint64_t start_ns = world.now_ns;
-
 	(void)state;
 	let_peer_sort();
-	assert_int_equal(send_from(true, request(ADV_OP_WRITE_ONLY, PSN + 1, 8, 8)), NO_ANSWER);
-	world_step(ADV_SECOND);
-	assert_int_equal(answer, ADV_NAK_SEQUENCE);
-	assert_true(world.now_ns - start_ns < ADV_MILLISECOND);
-	assert_int_equal(bytes_written(), 0);
+	send_early(ADV_OP_WRITE_ONLY, PSN + 1, 8);
+	send_early(ADV_OP_WRITE_ONLY, PSN + 9, 8);
+	assert_int_equal(send_from(true, request(ADV_OP_WRITE_ONLY, PSN + 2, 8, 8)),
+			 ADV_NAK_SEQUENCE);
+	send_from(true, request(ADV_OP_WRITE_ONLY, PSN + 3, 8, 8));
+	assert_int_equal(answers, 1);
+	assert_int_equal(bytes_written() + held_requests(), 0);
 }
 
-static void what_sorting_cannot_explain_gets_a_nak_at_once(void **state)
+static void a_missing_receive_is_no_loss(void **state)
 {
-	const struct {
-		enum adv_operation operation;
-		uint32_t ahead, before;
-	} cases[] = { { ADV_OP_WRITE_MIDDLE, 1, 0 },
-		      { ADV_OP_WRITE_ONLY, 1U << 20, 0 },
-		      { ADV_OP_WRITE_ONLY, MOST_HELD + 1, MOST_HELD } };
+	(void)state;
+	let_peer_sort();
+	send_early(ADV_OP_SEND_LAST, PSN + 2, 8);
+	send_early(ADV_OP_SEND_LAST, PSN + 8, 8);
+	send_from(true, request(ADV_OP_SEND_FIRST, PSN, MTU, 0));
+	assert_int_equal(answer & ADV_SYNDROME_KIND, ADV_SYNDROME_RNR);
+	send_from(true, request(ADV_OP_SEND_MIDDLE, PSN + 1, MTU, 0));
+	assert_int_equal(answers, 1);
+}
 
-	for (size_t i = 0; i < ADV_COUNT(cases); i++) {
-		assert_int_equal(destroy_qp(state) + connect_qp(state), 0);
-		let_peer_sort();
-		for (uint32_t psn = PSN + 1; psn <= PSN + cases[i].before; psn++)
-			send_from(true, request(ADV_OP_WRITE_ONLY, psn, 8, 8));
-		assert_int_equal(answers, 0);
-		assert_int_equal(send_from(true, request(cases[i].operation, PSN + cases[i].ahead,
-							 MTU, MTU)),
-				 ADV_NAK_SEQUENCE);
-		assert_int_equal(adv_early_deadline_ns(), ADV_NEVER);
+static void a_stray_from_far_ahead_is_not_kept(void **state)
+{
+	(void)state;
+	let_peer_sort();
+	assert_int_equal(send_early(ADV_OP_WRITE_ONLY, PSN + (1U << 20), 8), ADV_NAK_SEQUENCE);
+	assert_int_equal(held_requests(), 0);
+}
+
+static void a_qp_holds_no_more_than_one_flush(void **state)
+{
+	(void)state;
+	let_peer_sort();
+	for (uint32_t ahead = 1; ahead < 3 * MOST_HELD; ahead++) {
+		send_early(ADV_OP_WRITE_ONLY, PSN + ahead, 8);
+		assert_in_range(held_requests(), 1, MOST_HELD);
 	}
 }
 
-static void a_qp_takes_its_early_packets_with_it(void **state)
+static void what_silent_peers_have_left_makes_room(void **state)
 {
+	struct adv_qp *silent[SILENT_PEERS];
+	uint32_t held = 0;
+
+	for (size_t i = 0; i < SILENT_PEERS; i++) {
+		let_peer_sort();
+		for (uint32_t ahead = 1; ahead <= MOST_HELD; ahead++)
+			send_early(ADV_OP_WRITE_ONLY, PSN + ahead, 8);
+		silent[i] = qp;
+		assert_int_equal(adv_dereg_mr(mr) + connect_qp(state), 0);
+	}
 	let_peer_sort();
-	send_from(true, request(ADV_OP_WRITE_ONLY, PSN + 1, 8, 8));
-	assert_int_not_equal(adv_early_deadline_ns(), ADV_NEVER);
-	assert_int_equal(destroy_qp(state) + connect_qp(state), 0);
-	assert_int_equal(adv_early_deadline_ns(), ADV_NEVER);
+	send_early(ADV_OP_WRITE_ONLY, PSN + 1, 8);
+	send_from(true, request(ADV_OP_WRITE_ONLY, PSN, 0, 0));
+	assert_int_equal(bytes_written(), 8);
+	for (size_t i = 0; i < SILENT_PEERS; i++) {
+		held += ((struct adv_connection *)silent[i]->wire)->early[0].count;
+		world_destroy_qp(silent[i]);
+	}
+	assert_in_range(held, 1, 16 * MOST_HELD);
+}
+
+/* From 20 Mbit/s to 80 Gbit/s */
+static struct weather flawless(uint64_t seed)
+{
+	return (struct weather){ .delay_ns = 5 * ADV_MICROSECOND,
+				 .bytes_per_ns = 10.0 / (1U << seed % 13),
+				 .queue_bytes = 16 * ADV_MIB,
+				 .whole_batches = seed % 2,
+				 .polled = true };
 }
 
 static void sorting_never_looks_like_loss(void **state)
@@ -283,13 +321,53 @@ static void sorting_never_looks_like_loss(void **state)
 	(void)state;
 	world.on_packet = NULL;
 	for (uint64_t seed = 1; seed <= SCHEDULES; seed++) {
+		const struct weather weather = flawless(seed);
 		const struct traffic traffic = { IBV_QPT_RC, 100, ADV_KIB << seed % 9,
 						 EVERY_OPCODE };
 
-		run_traffic(seed, &flawless, &traffic);
+		run_traffic(seed, &weather, &traffic);
 		if (adv_roce_counters[ADV_ROCE_OUT_OF_ORDER])
 			fail_msg("seed %" PRIu64 ": a packet was taken for lost", seed);
 	}
+}
+
+static void uc_shares_its_sends_and_loses_nothing_by_it(void **state)
+{
+	const unsigned opcodes[] = { BIT(SEND_WITH_IMM), BIT(RDMA_WRITE) };
+	uint64_t sends = 0, messages = 0;
+
+	(void)state;
+	world.on_packet = NULL;
+	for (uint64_t seed = 1; seed <= SCHEDULES; seed++) {
+		const struct weather weather = flawless(seed / 2);
+		const struct traffic traffic = { IBV_QPT_UC, 256, 1025 + (uint32_t)seed * 13,
+						 opcodes[seed % 2], true };
+
+		world.sends = 0;
+		assert_int_equal(run_traffic(seed, &weather, &traffic).placed,
+				 2 * traffic.requests);
+		/* A slow path gets many of credit.h's marks, which are sends too. */
+		if (weather.bytes_per_ns > 1) {
+			sends += world.sends;
+			messages += 2UL * traffic.requests;
+		}
+	}
+	assert_in_range(sends, 1, messages * 3 / 4);
+}
+
+/* A WRITE of 3,000 B has three packets, and so 94 in 100 have all of theirs. */
+static void a_loss_costs_uc_only_its_own_message(void **state)
+{
+	const struct traffic traffic = { IBV_QPT_UC, 256, 3000, BIT(RDMA_WRITE), true };
+	struct weather weather = flawless(0);
+	uint32_t placed = 0;
+
+	(void)state;
+	world.on_packet = NULL;
+	weather.loss = 0.02;
+	for (uint64_t seed = 1; seed <= 50; seed++)
+		placed += run_traffic(seed, &weather, &traffic).placed;
+	assert_in_range(placed / traffic.requests, 92, 97);
 }
 
 int main(void)
@@ -301,13 +379,17 @@ int main(void)
 		TEST(responses_share_their_sends_too),
 		TEST(an_ack_does_not_delay_the_reply_that_it_goes_with),
 		TEST(only_the_peer_may_ask),
-		TEST(an_early_request_runs_only_in_its_turn),
+		TEST(an_early_request_runs_only_in_its_turn_however_late),
 		TEST(a_key_withdrawn_while_a_request_waits_stops_it),
 		TEST(an_ack_waits_for_the_response_that_it_has_overtaken),
-		TEST(a_gap_that_lasts_gets_its_nak),
-		TEST(what_sorting_cannot_explain_gets_a_nak_at_once),
-		TEST(a_qp_takes_its_early_packets_with_it),
+		TEST(a_loss_gets_one_nak_at_once),
+		TEST(a_missing_receive_is_no_loss),
+		TEST(a_stray_from_far_ahead_is_not_kept),
+		TEST(a_qp_holds_no_more_than_one_flush),
+		TEST(what_silent_peers_have_left_makes_room),
 		cmocka_unit_test(sorting_never_looks_like_loss),
+		cmocka_unit_test(uc_shares_its_sends_and_loses_nothing_by_it),
+		cmocka_unit_test(a_loss_costs_uc_only_its_own_message),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

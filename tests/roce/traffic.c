@@ -285,6 +285,8 @@ static void check_leftovers(struct flow *flow)
 		const struct job *job = &flow->jobs[i];
 
 		CHECK(!all_done || (job->checked && (i < flow->received || !takes_receive(job))));
+		run.outcome.placed +=
+			!is_reliable() && memcmp(job->sink, job->source, job->length) == 0;
 		if (!job->checked)
 			memset(job->sink - run.header, 0, run.header + job->length);
 	}

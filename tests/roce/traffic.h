@@ -19,6 +19,7 @@ struct traffic {
 
 struct outcome {
 	uint32_t received, failed_qps;
+	uint32_t placed; /* Unreliable messages that were found whole in their own places */
 	uint64_t packets_sent, packets_resent, elapsed_ns;
 };
 

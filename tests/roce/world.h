@@ -16,6 +16,7 @@ struct weather {
 	uint64_t blackout_after_ns; /* From then on everything is lost; 0 for never */
 	uint32_t largest_packet;    /* Larger ones vanish, as in a tunnel; 0 for no limit */
 
+	bool whole_batches; /* As a shaper or a veth pair keeps them; otherwise only some are */
 	bool ipv6;
 	bool counting_ids; /* IPv4 ids run on as rxe's do. */
 	bool polled;	   /* The wire may put off its output. */

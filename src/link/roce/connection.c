@@ -134,7 +134,7 @@ static bool is_in_burst(struct adv_connection *connection)
 {
 	const struct adv_send_queue *queue = &connection->qp->sq;
 	uint64_t unsent = queue->posted - queue->next;
-	unsigned batches = connection->sorting.may_sort ? ADV_MIDDLE_BATCHES : 1;
+	unsigned batches = connection->sorting.may_sort ? ADV_BULK_BATCHES : 1;
 
 	all.posts++;
 	connection->burst = is_waiting(connection) ? connection->burst + 1 : 0;

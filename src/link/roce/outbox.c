@@ -8,26 +8,25 @@
 
 #define LARGEST_BATCH 65487U /* With its IPv6 and UDP headers it must be under 64 KiB. */
 
-enum trait {
-	KEEPS_ORDER = 1 << 0,
-	IS_MIDDLE = 1 << 1,
-};
-
-/* Packets of one length, which a shorter one may end. It is one batch, except for the middles. */
+/* Packets of one length, which a shorter one may end. Only the bulk may be more than one batch. */
 struct pile {
 	uint32_t segment, size, packets;
 	uint32_t earliest, latest; /* Where its packets came among all of the outbox's */
+	bool overtakes;
 	uint8_t *bytes;
 };
 
-static _Alignas(ADV_CACHE_LINE) uint8_t buffers[ADV_PILES][ADV_MIDDLE_BATCHES * ADV_BATCH_SIZE];
+static _Alignas(ADV_CACHE_LINE) uint8_t buffers[ADV_PILES][ADV_BULK_BATCHES * ADV_BATCH_SIZE];
 
 static struct {
 	struct adv_envelope envelope;
 	uint32_t addressee, packets;
 	struct pile piles[ADV_PILES], *end;
-	struct pile *ordered; /* The one with the packets that must not be sorted */
-	struct pile *middles; /* The one with the middle packets */
+	/*
+	 * The pile that overtakes nothing, because the receiver must copy what comes early. It is
+	 * the one with the packets that keep their order, or else the fullest.
+	 */
+	struct pile *bulk;
 } outbox = { .envelope.source_port = ADV_ROCE_PORT, .end = outbox.piles };
 
 static ADV_COLD void explain_failure(const struct adv_udp_batch *batch, int error)
@@ -98,6 +97,8 @@ static void send_pile(const struct pile *pile)
 {
 	struct adv_udp_batch batch = { outbox.envelope, 0, pile->segment, pile->bytes };
 
+	for (size_t i = 0; pile->overtakes && i < pile->packets; i++)
+		adv_packet_mark_overtaking(pile->bytes + i * pile->segment);
 	for (uint32_t left = pile->size; left; left -= batch.size) {
 		batch.bytes += batch.size;
 		batch.size = fits_batch(pile, left) ? left : full_batch(pile);
@@ -117,8 +118,8 @@ static bool has_room(const struct pile *pile, uint32_t size)
 	if (is_ended(pile))
 		return false;
 	return fits_batch(pile, pile->size + size) ||
-	       (pile == outbox.middles && outbox.end > outbox.piles + 1 &&
-		pile->size + size <= ADV_MIDDLE_BATCHES * full_batch(pile));
+	       ((!outbox.bulk || pile == outbox.bulk) && outbox.end > outbox.piles + 1 &&
+		pile->size + size <= ADV_BULK_BATCHES * full_batch(pile));
 }
 
 static uint8_t *add(struct pile *pile, uint32_t size)
@@ -135,22 +136,20 @@ static void find_company(struct pile *lone)
 
 	for (struct pile *pile = outbox.piles; pile < outbox.end; pile++) {
 		if (pile->packets && pile->segment > lone->size && has_room(pile, lone->size) &&
-		    (pile != outbox.middles || pile->latest < lone->latest) &&
+		    (pile != outbox.bulk || pile->latest < lone->latest) &&
 		    (!best || pile->segment < best->segment))
 			best = pile;
 	}
 	if (!best)
 		return;
 	memcpy(add(best, lone->size), lone->bytes, lone->size);
+	best->overtakes = lone->latest < best->latest;
 	best->earliest = ADV_MIN(best->earliest, lone->earliest);
 	best->latest = ADV_MAX(best->latest, lone->latest);
 	lone->packets = lone->size = 0;
-	if (outbox.middles == lone)
-		outbox.middles = best;
 }
 
-/* The one that overtakes nothing. The receiver must copy what comes early. */
-static struct pile *bulk_pile(void)
+static struct pile *fullest_pile(void)
 {
 	struct pile *fullest = outbox.piles;
 
@@ -158,36 +157,49 @@ static struct pile *bulk_pile(void)
 		if (pile->size > fullest->size)
 			fullest = pile;
 	}
-	return outbox.middles ? outbox.middles : fullest;
+	return fullest;
+}
+
+/* Those that the bulk does not wait for go after it: an ACK must not delay a reply. */
+static size_t line_up(struct pile *line[ADV_PILES])
+{
+	size_t count = 0;
+
+	for (struct pile *pile = outbox.piles; pile < outbox.end; pile++) {
+		if (pile != outbox.bulk && pile->packets && pile->earliest < outbox.bulk->latest)
+			line[count++] = pile;
+	}
+	line[count++] = outbox.bulk;
+	for (struct pile *pile = outbox.piles; pile < outbox.end; pile++) {
+		if (pile->packets && pile->earliest > outbox.bulk->latest)
+			line[count++] = pile;
+	}
+	return count;
 }
 
 void adv_outbox_forget(void)
 {
 	outbox.end = outbox.piles;
-	outbox.ordered = outbox.middles = NULL;
+	outbox.bulk = NULL;
 	outbox.packets = 0;
 }
 
 void adv_outbox_flush(void)
 {
+	struct pile *line[ADV_PILES];
+
 	if (!outbox.packets)
 		return;
+	if (!outbox.bulk)
+		outbox.bulk = fullest_pile();
 	for (struct pile *pile = outbox.piles; pile < outbox.end; pile++) {
-		if (pile->packets == 1)
+		if (pile->packets == 1 && pile != outbox.bulk)
 			find_company(pile);
 	}
-
-	const struct pile *bulk = bulk_pile();
-
-	for (const struct pile *pile = outbox.piles; pile < outbox.end; pile++) {
-		if (pile != bulk && pile->earliest < bulk->latest)
-			send_pile(pile);
-	}
-	send_pile(bulk);
-	/* Such as the ACK that goes with a reply, and must not delay it */
-	for (const struct pile *pile = outbox.piles; pile < outbox.end; pile++) {
-		if (pile != bulk && pile->earliest >= bulk->latest)
-			send_pile(pile);
+	for (size_t i = 0, count = line_up(line); i < count; i++) {
+		for (size_t later = i + 1; later < count; later++)
+			line[i]->overtakes |= line[later]->earliest < line[i]->latest;
+		send_pile(line[i]);
 	}
 	adv_outbox_forget();
 }
@@ -199,30 +211,29 @@ static uint32_t addressee_of(uint32_t qpn)
 }
 
 /* The pile that a packet belongs on, which may be outbox.end; or NULL if it needs a flush. */
-static struct pile *pile_for(uint32_t size, unsigned traits)
+static struct pile *pile_for(uint32_t size, bool keeps_order)
 {
 	struct pile *pile = outbox.piles;
 
-	if ((traits & KEEPS_ORDER) && outbox.ordered) {
-		pile = outbox.ordered;
+	if (keeps_order && outbox.bulk) {
+		pile = outbox.bulk;
 		if (size > pile->segment)
 			return NULL;
 	} else {
 		while (pile < outbox.end && pile->segment != size)
 			pile++;
 	}
-	if ((traits & IS_MIDDLE) && outbox.middles && pile != outbox.middles)
-		return NULL;
 	if (pile == outbox.end)
 		return pile < outbox.piles + ADV_PILES ? pile : NULL;
 	return has_room(pile, size) ? pile : NULL;
 }
 
-static uint8_t *reserve(const struct adv_route *route, uint32_t qpn, uint32_t size, unsigned traits)
+static uint8_t *reserve(const struct adv_route *route, uint32_t qpn, uint32_t size,
+			bool keeps_order)
 {
 	struct pile *pile = outbox.packets && addressee_of(qpn) == outbox.addressee &&
 					    adv_route_equal(route, &outbox.envelope.route)
-				    ? pile_for(size, traits)
+				    ? pile_for(size, keeps_order)
 				    : NULL;
 
 	if (!pile) {
@@ -237,36 +248,32 @@ static uint8_t *reserve(const struct adv_route *route, uint32_t qpn, uint32_t si
 				       .bytes = buffers[pile - outbox.piles] };
 		outbox.end++;
 	}
-	if (traits & KEEPS_ORDER)
-		outbox.ordered = pile;
-	if (traits & IS_MIDDLE)
-		outbox.middles = pile;
+	if (keeps_order || !fits_batch(pile, pile->size + size))
+		outbox.bulk = pile;
 	pile->latest = outbox.packets++;
 	return add(pile, size);
 }
 
-static void put(const struct adv_route *route, const struct adv_packet *packet, unsigned traits)
+static void put(const struct adv_route *route, const struct adv_packet *packet, bool keeps_order)
 {
-	if (adv_unlikely(adv_fault_is_on) && adv_fault_takes(route, packet))
-		return;
-	if (adv_packet_is_middle(packet))
-		traits |= IS_MIDDLE;
-	adv_packet_build(packet, reserve(route, packet->qpn, adv_packet_size(packet), traits));
+	if (adv_likely(!adv_fault_is_on) || !adv_fault_takes(route, packet))
+		adv_packet_build(packet,
+				 reserve(route, packet->qpn, adv_packet_size(packet), keeps_order));
 }
 
 void adv_outbox_put(const struct adv_route *route, const struct adv_packet *packet)
 {
-	put(route, packet, KEEPS_ORDER);
+	put(route, packet, true);
 }
 
 void adv_outbox_sort(const struct adv_route *route, const struct adv_packet *packet)
 {
-	put(route, packet, 0);
+	put(route, packet, false);
 }
 
 bool adv_outbox_is_cut_by(const struct adv_packet *packet)
 {
-	const struct pile *pile = outbox.ordered;
+	const struct pile *pile = outbox.bulk;
 
 	return pile && (is_ended(pile) || adv_packet_size(packet) > pile->segment);
 }
@@ -287,7 +294,7 @@ void adv_outbox_put_mad(const struct adv_route *route, const uint8_t mad[ADV_MAD
 
 void adv_outbox_put_bytes(const struct adv_route *route, const uint8_t *bytes, uint32_t size)
 {
-	memcpy(reserve(route, adv_packet_destination(bytes), size, KEEPS_ORDER), bytes, size);
+	memcpy(reserve(route, adv_packet_destination(bytes), size, true), bytes, size);
 }
 
 void adv_outbox_send_damaged(const struct adv_route *route, uint8_t *bytes, uint32_t size,

@@ -9,19 +9,15 @@
 #include "link/roce/udp.h"
 
 #define ADV_BATCH_PACKETS 64 /* UDP_MAX_SEGMENTS before Linux 6.9 */
-/* One flush has up to this many lengths. Each has one batch, but that of the middle packets more.
- */
+/* One flush has up to this many lengths. One of them may fill several batches. */
 #define ADV_PILES 4
-#define ADV_MIDDLE_BATCHES 4
+#define ADV_BULK_BATCHES 4
 
-/* Copies the packet, payload and all. It keeps its order among the others that are put so. */
+/* Copies the packet, payload and all. It overtakes no other. */
 void adv_outbox_put(const struct adv_route *route, const struct adv_packet *packet);
 /* Whether a change of length would make that start another batch. */
 bool adv_outbox_is_cut_by(const struct adv_packet *packet);
-/*
- * The same, but it joins the packets of its own length. It may overtake others, or be overtaken,
- * within one flush. A middle packet never overtakes.
- */
+/* The same, but it joins the packets of its own length. If it may overtake any, it is marked. */
 void adv_outbox_sort(const struct adv_route *route, const struct adv_packet *packet);
 void adv_outbox_put_mad(const struct adv_route *route, const uint8_t mad[ADV_MAD_SIZE]);
 /* A failure that will last is explained; to the caller it is only a loss. */

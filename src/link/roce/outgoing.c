@@ -159,8 +159,7 @@ static uint32_t send_payload(struct adv_connection *connection, const struct adv
 	struct adv_packet packet = packet_at_cursor(connection, request);
 	bool ends_burst = packets < left || packets >= room(out) || !is_followed(connection);
 	/* A long request that goes alone may need one send more when it is sorted. */
-	bool sorts = is_reliable(connection) &&
-		     (request->length <= ADV_SPAN / 2 || queue->posted - queue->completed > 1);
+	bool sorts = request->length <= ADV_SPAN / 2 || queue->posted - queue->completed > 1;
 
 	packet.payload =
 		adv_requester_view(connection->qp, wqe, offset, adv_spare_span, end - offset);

@@ -236,6 +236,7 @@ bool adv_packet_parse(struct adv_packet *packet, uint8_t *bytes, size_t size)
 	*packet = (struct adv_packet){ .service = bytes[0] >> SERVICE_SHIFT,
 				       .operation = bytes[0] % ADV_OPERATIONS,
 				       .solicited = bytes[1] & SOLICITED,
+				       .overtakes = !(bytes[1] & MIGRATED),
 				       .wants_ack = sequence & ACK_REQUEST,
 				       .qpn = qpn,
 				       .psn = sequence & ADV_PSN_MASK };
@@ -305,7 +306,8 @@ void adv_packet_build(const struct adv_packet *packet, uint8_t *bytes)
 {
 	uint32_t pad = -packet->size & 3;
 	uint32_t opcode = (uint32_t)packet->service << SERVICE_SHIFT | packet->operation;
-	uint32_t flags = (packet->solicited ? SOLICITED : 0) | MIGRATED | pad << PAD_SHIFT;
+	uint32_t flags = (packet->solicited ? SOLICITED : 0) | (packet->overtakes ? 0 : MIGRATED) |
+			 pad << PAD_SHIFT;
 	uint8_t *at = bytes;
 
 	put32(&at, opcode << 24 | flags << 16 | ADV_DEFAULT_PKEY);
@@ -314,4 +316,9 @@ void adv_packet_build(const struct adv_packet *packet, uint8_t *bytes)
 	at = build_extended_headers(packet, at);
 	adv_copy(at, packet->payload, packet->size);
 	memset(at + packet->size, 0, 3); /* What is not padding belongs to the ICRC. */
+}
+
+void adv_packet_mark_overtaking(uint8_t *bytes)
+{
+	bytes[1] &= ~MIGRATED;
 }

@@ -90,6 +90,7 @@ enum adv_nak {
 struct adv_packet {
 	uint8_t service, operation;
 	bool solicited, wants_ack;
+	bool overtakes; /* Only from a peer that sorts */
 	uint8_t syndrome;
 	uint8_t flush_flags; /* enum adv_flush_flag */
 	uint32_t qpn, psn;
@@ -132,6 +133,8 @@ bool adv_packet_parse(struct adv_packet *packet, uint8_t *bytes, size_t size);
 uint32_t adv_packet_size(const struct adv_packet *packet);
 /* Writes all but the ICRC. */
 void adv_packet_build(const struct adv_packet *packet, uint8_t *bytes);
+/* Clears MigReq, which is otherwise set, and which a QP with no alternate path ignores. */
+void adv_packet_mark_overtaking(uint8_t *bytes);
 
 /* The fields that all of a request's packets take from it. */
 struct adv_packet adv_packet_for(const struct adv_request *request, enum adv_service service,

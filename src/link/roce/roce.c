@@ -35,7 +35,7 @@ static void close_wire(void)
 	adv_steer_close();
 	adv_udp_close();
 	adv_connections_forget();
-	adv_early_forget_all();
+	adv_early_close();
 	adv_outbox_forget();
 	roce = (struct roce){ 0 };
 }
@@ -130,8 +130,6 @@ static bool poll_wire(uint64_t now_ns)
 		return false;
 	roce.receiving = true;
 	roce.busy = receive(now_ns);
-	if (!roce.busy)
-		adv_early_work(now_ns);
 	roce.receiving = false;
 	adv_wire_mute(roce.held);
 	adv_credit_work(now_ns);
@@ -154,7 +152,7 @@ static uint64_t deadline_ns(void)
 {
 	uint64_t deadline = ADV_MIN(adv_connections_deadline_ns(), adv_fault_deadline_ns());
 
-	deadline = ADV_MIN(deadline, ADV_MIN(adv_credit_deadline_ns(), adv_early_deadline_ns()));
+	deadline = ADV_MIN(deadline, adv_credit_deadline_ns());
 	return roce.held ? ADV_MIN(deadline, roce.held_until_ns) : deadline;
 }
 

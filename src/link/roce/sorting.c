@@ -1,5 +1,6 @@
 #include "link/roce/sorting.h"
 
+#include "link/roce/early.h"
 #include "link/roce/outbox.h"
 
 /* A query may be lost, but a peer that ignores three is not adverb. */
@@ -20,25 +21,40 @@ static void count_cut(struct adv_connection *connection)
 						   .to = qp->attr.dest_qp_num });
 }
 
+/*
+ * An early packet cannot wait for a receive, and UC would lose it. And each UC message needs one
+ * packet that is never held, or it could be placed long after a loss that came before it.
+ */
+static bool may_overtake(const struct adv_connection *connection, const struct adv_packet *packet)
+{
+	if (connection->service != ADV_SERVICE_UC)
+		return true;
+	if (packet->operation == ADV_OP_WRITE_FIRST)
+		return packet->length > 2 * packet->size;
+	return packet->operation == ADV_OP_WRITE_LAST || packet->operation == ADV_OP_SEND_LAST ||
+	       packet->operation == ADV_OP_SEND_LAST_IMM;
+}
+
 void adv_sorting_put(struct adv_connection *connection, const struct adv_packet *packet)
 {
-	if (connection->sorting.may_sort) {
+	struct adv_sorting *sorting = &connection->sorting;
+
+	if (sorting->may_sort && may_overtake(connection, packet)) {
 		adv_outbox_sort(&connection->route, packet);
 		return;
 	}
-	if (connection->sorting.cuts < LAST_QUERY_AT && adv_outbox_is_cut_by(packet))
+	if (!sorting->may_sort && sorting->cuts < LAST_QUERY_AT && adv_outbox_is_cut_by(packet))
 		count_cut(connection);
 	adv_outbox_put(&connection->route, packet);
 }
 
 void adv_sorting_take(struct adv_connection *connection, const struct adv_query *query)
 {
-	if (!connection || query->refused || connection->service == ADV_SERVICE_UC ||
-	    query->from != connection->qp->attr.dest_qp_num)
+	if (!connection || query->refused || query->from != connection->qp->attr.dest_qp_num)
 		return;
 	if (query->is_answer) {
 		connection->sorting.may_sort |= connection->sorting.cuts >= FIRST_QUERY_AT;
-	} else {
+	} else if (adv_early_open()) {
 		connection->sorting.peer_sorts = true;
 		adv_query_answer(&connection->route, query, 0);
 	}

@@ -3,9 +3,6 @@
  * packets different ones. In PSN order, a stream of 4 KiB WRITEs needs two sends for each message;
  * sorted by length, five for sixty. To any other device that would look like loss, so a
  * connection sorts only once its peer has answered a query, and so promised to use early.h.
- *
- * Only reliable connections sort. A sender that lost its core between two batches would cost UC
- * its messages.
  */
 #pragma once
 
