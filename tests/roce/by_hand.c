@@ -19,21 +19,26 @@ void note_answer(const uint8_t *bytes, uint32_t size)
 	acks_asked += packet.wants_ack;
 }
 
-int connect_qp(void **state)
+void connect_qp_of(enum ibv_qp_type type)
 {
-	(void)state;
 	world_start(1, &void_beyond);
 	world.on_packet = note_answer;
 	answers = acks_asked = 0;
 	memset(payload, 'x', sizeof(payload));
 	memset(memory, 0, sizeof(memory));
 	mr = world_register(memory + MTU, sizeof(payload), REMOTE_ACCESS);
-	qp = world_qp(IBV_QPT_RC, DEPTH);
+	qp = world_qp(type, DEPTH);
 	world_connect(qp, (struct ibv_qp_attr){ .path_mtu = IBV_MTU_256,
 						.rq_psn = PSN,
 						.qp_access_flags = REMOTE_ACCESS,
 						.max_rd_atomic = 1,
 						.max_dest_rd_atomic = 1 });
+}
+
+int connect_qp(void **state)
+{
+	(void)state;
+	connect_qp_of(IBV_QPT_RC);
 	return 0;
 }
 
@@ -47,7 +52,8 @@ int destroy_qp(void **state)
 struct adv_packet request(enum adv_operation operation, uint32_t psn, uint32_t size,
 			  uint32_t length)
 {
-	return (struct adv_packet){ .operation = operation,
+	return (struct adv_packet){ .service = adv_service_of(qp->type),
+				    .operation = operation,
 				    .wants_ack = true,
 				    .qpn = qp->number,
 				    .psn = psn,

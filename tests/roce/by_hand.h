@@ -1,4 +1,4 @@
-/* One RC QP, whose peer is the test: it builds each packet by hand, and sees each answer. */
+/* One QP, whose peer is the test: it builds each packet by hand, and sees each answer. */
 #pragma once
 
 #include <setjmp.h>
@@ -25,6 +25,7 @@ extern struct adv_qp *qp;
 extern uint8_t answer;
 extern size_t answers, acks_asked;
 
+void connect_qp_of(enum ibv_qp_type type);
 int connect_qp(void **state);
 int destroy_qp(void **state);
 void note_answer(const uint8_t *bytes, uint32_t size);

@@ -306,6 +306,54 @@ static void what_silent_peers_have_left_makes_room(void **state)
 	assert_in_range(held, 1, 16 * MOST_HELD);
 }
 
+static int connect_uc(void **state)
+{
+	(void)state;
+	connect_qp_of(IBV_QPT_UC);
+	return 0;
+}
+
+static void begin_write_early(uint32_t psn)
+{
+	struct adv_packet first = request(ADV_OP_WRITE_FIRST, psn, MTU, 2 * MTU + 8);
+
+	first.overtakes = true;
+	send_from(true, first);
+}
+
+/* As after a reset of this end alone, or a long outage: nobody has asked, and the PSN is unknown.
+ */
+static void uc_takes_sorted_packets_unasked_and_at_any_psn(void **state)
+{
+	const uint32_t psns[] = { PSN, PSN + (1U << 20), PSN - 50, ADV_PSN_MASK, PSN + 3 };
+
+	(void)state;
+	assert_int_equal(adv_dereg_mr(mr), 0);
+	mr = world_register(memory, sizeof(memory), REMOTE_ACCESS);
+	for (size_t i = 0; i < ADV_COUNT(psns); i++) {
+		memset(memory, 0, sizeof(memory));
+		send_early(ADV_OP_WRITE_LAST, adv_psn_add(psns[i], 2), 8);
+		begin_write_early(psns[i]);
+		assert_int_equal(bytes_written(), 0);
+		send_from(true, request(ADV_OP_WRITE_MIDDLE, adv_psn_add(psns[i], 1), MTU, 0));
+		assert_int_equal(bytes_written(), 2 * MTU + 8);
+	}
+}
+
+static void uc_never_places_what_a_loss_has_left_behind(void **state)
+{
+	const uint32_t jumps[] = { 1, 3, 1U << 20, 3U << 22, ADV_PSN_MASK - (1U << 20) };
+
+	(void)state;
+	assert_int_equal(adv_dereg_mr(mr), 0);
+	mr = world_register(memory, sizeof(memory), REMOTE_ACCESS);
+	for (size_t i = 0; i < ADV_COUNT(jumps); i++) {
+		begin_write_early(PSN);
+		send_from(true, request(ADV_OP_WRITE_ONLY, adv_psn_add(PSN, jumps[i]), 0, 0));
+		assert_int_equal(bytes_written() + held_requests(), 0);
+	}
+}
+
 /* From 20 Mbit/s to 80 Gbit/s */
 static struct weather flawless(uint64_t seed)
 {
@@ -355,6 +403,19 @@ static void uc_shares_its_sends_and_loses_nothing_by_it(void **state)
 	assert_in_range(sends, 1, messages * 3 / 4);
 }
 
+static void a_duplicate_costs_uc_no_other_message(void **state)
+{
+	const struct traffic traffic = { IBV_QPT_UC, 256, 3000, BIT(RDMA_WRITE), true };
+	struct weather weather = flawless(0);
+
+	(void)state;
+	world.on_packet = NULL;
+	weather.duplication = 0.05;
+	for (uint64_t seed = 1; seed <= 50; seed++)
+		assert_int_equal(run_traffic(seed, &weather, &traffic).placed,
+				 2 * traffic.requests);
+}
+
 /* A WRITE of 3,000 B has three packets, and so 94 in 100 have all of theirs. */
 static void a_loss_costs_uc_only_its_own_message(void **state)
 {
@@ -387,8 +448,13 @@ int main(void)
 		TEST(a_stray_from_far_ahead_is_not_kept),
 		TEST(a_qp_holds_no_more_than_one_flush),
 		TEST(what_silent_peers_have_left_makes_room),
+		cmocka_unit_test_setup_teardown(uc_takes_sorted_packets_unasked_and_at_any_psn,
+						connect_uc, destroy_qp),
+		cmocka_unit_test_setup_teardown(uc_never_places_what_a_loss_has_left_behind,
+						connect_uc, destroy_qp),
 		cmocka_unit_test(sorting_never_looks_like_loss),
 		cmocka_unit_test(uc_shares_its_sends_and_loses_nothing_by_it),
+		cmocka_unit_test(a_duplicate_costs_uc_no_other_message),
 		cmocka_unit_test(a_loss_costs_uc_only_its_own_message),
 	};
 

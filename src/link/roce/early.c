@@ -47,17 +47,22 @@ static struct adv_early_queue *queue_for(struct adv_connection *connection,
 	return &connection->early[adv_packet_has(packet, ADV_IS_RESPONSE)];
 }
 
+static bool is_ahead(uint32_t psn, const struct adv_packet *packet)
+{
+	uint32_t ahead = adv_psn_distance(psn, packet->psn);
+
+	return ahead && ahead < FARTHEST;
+}
+
 static bool is_early(const struct adv_connection *connection, const struct adv_packet *packet)
 {
 	if (!adv_qp_receives(connection->qp))
 		return false;
 	if (adv_packet_has(packet, ADV_IS_RESPONSE))
 		return adv_outgoing_is_early(connection, packet);
-
-	uint32_t ahead = adv_psn_distance(adv_incoming_expected(connection), packet->psn);
-
 	/* One that is busy must see what it drops, to ask for it again. */
-	return ahead && ahead < FARTHEST && !adv_incoming_is_busy(&connection->in);
+	return is_ahead(adv_incoming_expected(connection), packet) &&
+	       !adv_incoming_is_busy(&connection->in);
 }
 
 static bool precedes(const struct adv_packet *packet, const struct adv_packet *other)
@@ -118,20 +123,8 @@ static void hold(struct adv_early_queue *queue, const struct adv_packet *packet)
 	queue->count++;
 }
 
-/* Something before @packet is lost. RC gets everything again; UC goes on from @packet's message. */
-static void pass_gap(struct adv_connection *connection, struct adv_early_queue *queue,
-		     const struct adv_packet *packet, uint64_t now_ns)
-{
-	if (connection->service != ADV_SERVICE_UC)
-		drop_all(queue);
-	for (; queue->first && precedes(&queue->first->packet, packet); drop_first(queue)) {
-		if (adv_psn_add(queue->first->packet.psn, 1) == packet->psn)
-			adv_connection_input(connection, &queue->first->packet, now_ns);
-	}
-}
-
-void adv_early_input(struct adv_connection *connection, const struct adv_packet *packet,
-		     uint64_t now_ns)
+static void take_reliable(struct adv_connection *connection, const struct adv_packet *packet,
+			  uint64_t now_ns)
 {
 	struct adv_early_queue *queue = queue_for(connection, packet);
 
@@ -140,11 +133,66 @@ void adv_early_input(struct adv_connection *connection, const struct adv_packet 
 			hold(queue, packet);
 			return;
 		}
-		pass_gap(connection, queue, packet, now_ns);
+		drop_all(queue); /* All that follows a loss is sent again. */
 	}
 	adv_connection_input(connection, packet, now_ns);
 	for (; queue->first && !is_early(connection, &queue->first->packet); drop_first(queue))
 		adv_connection_input(connection, &queue->first->packet, now_ns);
+}
+
+bool adv_early_suits_uc(const struct adv_packet *packet)
+{
+	if (packet->operation == ADV_OP_WRITE_FIRST)
+		return packet->length > 2 * packet->size;
+	return packet->operation == ADV_OP_WRITE_LAST || packet->operation == ADV_OP_SEND_LAST ||
+	       packet->operation == ADV_OP_SEND_LAST_IMM;
+}
+
+static bool ends_message(const struct adv_connection *connection, const struct adv_packet *packet)
+{
+	return connection->in.in_message && adv_packet_has(packet, ADV_LAST) &&
+	       packet->psn == adv_incoming_expected(connection);
+}
+
+/*
+ * UC has no next PSN to rely on: it starts afresh at any first packet. So a held packet runs only
+ * together with its neighbour in the same message, and is dropped once the stream has passed it.
+ * That does no harm to a peer that does not sort, and needs no promise, which a reset would lose.
+ */
+static void take_unreliable(struct adv_connection *connection, const struct adv_packet *packet,
+			    uint64_t now_ns)
+{
+	struct adv_early_queue *queue = queue_for(connection, packet);
+
+	if (packet->overtakes && adv_early_suits_uc(packet) && !ends_message(connection, packet) &&
+	    adv_early_open()) {
+		hold(queue, packet);
+		return;
+	}
+	for (; queue->first && !is_ahead(packet->psn, &queue->first->packet); drop_first(queue)) {
+		const struct adv_packet *held = &queue->first->packet;
+
+		if (held->operation == ADV_OP_WRITE_FIRST &&
+		    packet->operation == ADV_OP_WRITE_MIDDLE &&
+		    adv_psn_add(held->psn, 1) == packet->psn)
+			adv_connection_input(connection, held, now_ns);
+	}
+	adv_connection_input(connection, packet, now_ns);
+	if (queue->first && ends_message(connection, &queue->first->packet)) {
+		adv_connection_input(connection, &queue->first->packet, now_ns);
+		drop_first(queue);
+	}
+}
+
+void adv_early_input(struct adv_connection *connection, const struct adv_packet *packet,
+		     uint64_t now_ns)
+{
+	if (connection->service == ADV_SERVICE_UC)
+		take_unreliable(connection, packet, now_ns);
+	else if (connection->sorting.peer_sorts)
+		take_reliable(connection, packet, now_ns);
+	else
+		adv_connection_input(connection, packet, now_ns);
 }
 
 void adv_early_forget(struct adv_connection *connection)

@@ -8,9 +8,14 @@
 
 #include "link/roce/connection.h"
 
-/* Before any connection's peer sorts. Returns false if there is no memory. */
+/* Returns false if there is no memory for holding packets. */
 bool adv_early_open(void);
-/* In place of adv_connection_input() */
+/*
+ * Whether UC may sort @packet. A held packet could not wait for a receive, so it must need none;
+ * and it is run along with a neighbour, which must not be sorted.
+ */
+bool adv_early_suits_uc(const struct adv_packet *packet);
+/* Every packet for a connection passes through here. */
 void adv_early_input(struct adv_connection *connection, const struct adv_packet *packet,
 		     uint64_t now_ns);
 void adv_early_forget(struct adv_connection *connection);

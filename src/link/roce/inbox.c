@@ -105,10 +105,7 @@ static void give_to_connection(struct cursor *cursor, struct adv_packet *packet)
 		if (adv_connection_wants_joined(connection, packet))
 			join_followers(cursor, packet);
 	}
-	if (connection->sorting.peer_sorts)
-		adv_early_input(connection, packet, cursor->now_ns);
-	else
-		adv_connection_input(connection, packet, cursor->now_ns);
+	adv_early_input(connection, packet, cursor->now_ns);
 }
 
 static void give_mad(const struct cursor *cursor, const uint8_t mad[ADV_MAD_SIZE])

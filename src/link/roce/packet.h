@@ -90,7 +90,7 @@ enum adv_nak {
 struct adv_packet {
 	uint8_t service, operation;
 	bool solicited, wants_ack;
-	bool overtakes; /* Only from a peer that sorts */
+	bool overtakes; /* MigReq is clear, which from another device means nothing. */
 	uint8_t syndrome;
 	uint8_t flush_flags; /* enum adv_flush_flag */
 	uint32_t qpn, psn;

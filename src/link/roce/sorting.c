@@ -21,25 +21,12 @@ static void count_cut(struct adv_connection *connection)
 						   .to = qp->attr.dest_qp_num });
 }
 
-/*
- * An early packet cannot wait for a receive, and UC would lose it. And each UC message needs one
- * packet that is never held, or it could be placed long after a loss that came before it.
- */
-static bool may_overtake(const struct adv_connection *connection, const struct adv_packet *packet)
-{
-	if (connection->service != ADV_SERVICE_UC)
-		return true;
-	if (packet->operation == ADV_OP_WRITE_FIRST)
-		return packet->length > 2 * packet->size;
-	return packet->operation == ADV_OP_WRITE_LAST || packet->operation == ADV_OP_SEND_LAST ||
-	       packet->operation == ADV_OP_SEND_LAST_IMM;
-}
-
 void adv_sorting_put(struct adv_connection *connection, const struct adv_packet *packet)
 {
 	struct adv_sorting *sorting = &connection->sorting;
 
-	if (sorting->may_sort && may_overtake(connection, packet)) {
+	if (sorting->may_sort &&
+	    (connection->service != ADV_SERVICE_UC || adv_early_suits_uc(packet))) {
 		adv_outbox_sort(&connection->route, packet);
 		return;
 	}
