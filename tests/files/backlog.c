@@ -21,9 +21,10 @@ static void post_backlog(struct ibv_qp *qp, struct request *requests, size_t cou
 	}
 }
 
+/* READs beyond the QP's depth would not join the backlog, but follow one by one. */
 static struct ibv_qp *working_qp(void)
 {
-	struct ibv_qp *qp = connected_qp();
+	struct ibv_qp *qp = connected_qp(.reads_out = BACKLOG, .reads_in = BACKLOG);
 
 	expect_working(qp);
 	return qp;
