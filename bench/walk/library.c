@@ -29,6 +29,16 @@ static void received(struct adverb_request *request, int error)
 	MUST(adverb_post(conn, request));
 }
 
+static void read_behind_writes(void)
+{
+	static struct adverb_request read;
+
+	read = requests[0];
+	read.operation = ADVERB_READ;
+	read.spans[0].length = 1;
+	MUST(adverb_post(conn, &read));
+}
+
 static void prepare_requests(void)
 {
 	const enum adverb_operation operations[] = {
@@ -50,6 +60,8 @@ static void prepare_requests(void)
 						       .remote_address = remote.address,
 						       .remote_key = remote.key,
 						       .done = completed };
+	if (plan.operation == WRITE)
+		end.read_behind_writes = read_behind_writes;
 	for (unsigned i = 0; i < RECEIVES; i++) {
 		receives[i] =
 			(struct adverb_request){ .operation = ADVERB_RECEIVE,

@@ -123,6 +123,19 @@ static struct ibv_qp *connect_unreliable(struct ibv_qp *rc)
 	return qp;
 }
 
+static void read_behind_writes(void)
+{
+	struct ibv_sge sge = { (uintptr_t)end.buffer, 1, mr->lkey };
+	struct ibv_send_wr wr = { .sg_list = &sge,
+				  .num_sge = 1,
+				  .opcode = IBV_WR_RDMA_READ,
+				  .send_flags = IBV_SEND_SIGNALED,
+				  .wr.rdma = { remote.address, remote.rkey } },
+			   *bad;
+
+	REQUIRE(!(errno = ibv_post_send(qps[0], &wr, &bad)));
+}
+
 void carrier_connect(void)
 {
 	const enum ibv_wr_opcode opcodes[] = {
@@ -156,6 +169,10 @@ void carrier_connect(void)
 	remote.rkey = mr->rkey;
 	exchange(&remote, sizeof(remote));
 	remote.qpn = qpn;
+	if (plan.operation == WRITE && pd->context->device->transport_type == IBV_TRANSPORT_IWARP) {
+		REQUIRE(plan.qps == 1);
+		end.read_behind_writes = read_behind_writes;
+	}
 }
 
 static int post_classic(struct ibv_qp *qp, struct ibv_sge *sge, uint64_t target)

@@ -94,11 +94,16 @@ static bool take_mark(size_t size)
 	return true;
 }
 
+static void await_completions(void)
+{
+	while (end.completed < posted)
+		carrier_progress(sleeps());
+}
+
 static void post_and_complete(size_t size)
 {
 	carrier_post(posted++, size);
-	while (end.completed < posted)
-		carrier_progress(sleeps());
+	await_completions();
 }
 
 /* The server */
@@ -193,6 +198,14 @@ static uint64_t await_arrivals(uint64_t awaited)
 	return last;
 }
 
+/* The READ is not one of the messages. */
+static void await_placement(void)
+{
+	end.completed--;
+	end.read_behind_writes();
+	await_completions();
+}
+
 static void run_for(uint64_t duration_ns)
 {
 	uint64_t first = posted, first_received = pair->received;
@@ -200,8 +213,9 @@ static void run_for(uint64_t duration_ns)
 
 	pair->start_ns = adv_now_ns();
 	mean_us_over(duration_ns, plan.echo ? echo_one : stream_one, NULL);
-	while (end.completed < posted)
-		carrier_progress(sleeps());
+	await_completions();
+	if (end.read_behind_writes)
+		await_placement();
 	pair->end_ns = await_arrivals(counts_arrivals ? first_received + posted - first : 0);
 	pair->messages = counts_arrivals ? pair->received - first_received
 					 : (posted - first) * (plan.echo ? 2 : 1);

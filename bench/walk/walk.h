@@ -41,6 +41,8 @@ struct end {
 	size_t buffer_size;
 	uint64_t completed, received; /* The carrier counts them. */
 	bool only_sleeps;	      /* Set by a carrier that cannot poll */
+	/* Set by a carrier whose WRITEs may complete before they are placed, as iWARP's do */
+	void (*read_behind_writes)(void);
 };
 
 extern struct plan plan;
