@@ -6,6 +6,7 @@
 
 #define LARGE (4 * MIB)
 #define LONG_RUN 1000
+#define STREAM 48
 
 static void write_and_read_back(struct rig rig, size_t size, uint64_t seed)
 {
@@ -76,6 +77,26 @@ TEST(long_run_of_lone_requests_needs_no_help_from_its_target)
 	}
 	barrier();
 	expect_pattern(rig.buffer.bytes, 8, LONG_RUN);
+}
+
+TEST(stream_that_waits_for_a_stopped_target_holds_back_no_other_qp)
+{
+	bool direct = has_direct_path();
+	struct rig rig = warm_rig(8, OPTIONS()), busy = warm_rig(8, OPTIONS(.send_wrs = STREAM));
+
+	stop_target_asleep(rig);
+	if (is_requester()) {
+		for (unsigned i = 0; i < STREAM; i++)
+			post(busy.qp, .opcode = WRITE, .local = whole(busy.buffer),
+			     .remote = busy.peer);
+		linger();
+		if (direct)
+			write_and_read_back(rig, 8, 1);
+		resume_end(RESPONDER);
+		for (unsigned i = 0; i < STREAM; i++)
+			expect_status(busy.qp->send_cq, 0, IBV_WC_SUCCESS);
+	}
+	barrier();
 }
 
 TEST(write_does_not_overtake_a_send)

@@ -67,8 +67,9 @@ struct adv_outbound {
 
 	/* These belong to way.c. */
 	struct adv_backoff polling_helps;
-	uint64_t last_direct_ns, invite_at_ns;
+	uint64_t last_direct_ns, invite_at_ns, stream_until_ns;
 	unsigned directs_in_a_row;
+	uint32_t stream_retired;
 	bool ring_was_faster;
 	uint64_t since_trial, trial_bytes;
 

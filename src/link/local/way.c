@@ -8,6 +8,7 @@
 /* Direct operations that follow each other this closely are a stream, which is worth a wake-up. */
 #define STREAM_GAP_NS (2 * ADV_MICROSECOND)
 #define STREAM_LENGTH 4
+#define WAKE_UP_NS (200 * ADV_MICROSECOND)
 #define STREAMS_BELOW ADV_MIB /* A larger copy can afford a wake-up of its own. */
 #define RUN_PER_INVITATION_NS (250 * ADV_MICROSECOND)
 #define TRIAL_SIZE ADV_MIB
@@ -38,13 +39,29 @@ static bool target_admits(const struct adv_outbound *out, struct adv_qp *qp,
 		       &address);
 }
 
-static bool is_stream(struct adv_outbound *out, const struct adv_qp *qp)
+static bool stream_begins(struct adv_outbound *out, const struct adv_qp *qp, uint64_t now)
 {
 	/* A program that waits for each completion gains nothing from a wake-up. */
 	if ((qp->sq.posted - qp->sq.released < 2 && !adv_cq_count(qp->send_cq)) ||
-	    adv_now_ns() - out->last_direct_ns > STREAM_GAP_NS)
+	    now - out->last_direct_ns > STREAM_GAP_NS)
 		out->directs_in_a_row = 0;
 	return out->directs_in_a_row >= STREAM_LENGTH;
+}
+
+/*
+ * Other QPs follow the first into the ring, or the peer would wake to find too little to stay for.
+ * They cease to when it consumes nothing for longer than a wake-up takes: it may be stopped.
+ */
+static bool is_stream(struct adv_outbound *out, const struct adv_qp *qp)
+{
+	uint64_t now = adv_now_ns();
+	bool goes_on = out->filled != out->retired && now < out->stream_until_ns;
+
+	if (goes_on ? out->retired == out->stream_retired : !stream_begins(out, qp, now))
+		return goes_on;
+	out->stream_retired = out->retired;
+	out->stream_until_ns = now + WAKE_UP_NS;
+	return true;
 }
 
 /*
