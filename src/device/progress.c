@@ -47,7 +47,7 @@ static struct progress {
 	uint64_t polls_when_armed;
 	unsigned empty_polls;
 	struct adv_crowd pollers_crowd, engine_crowd;
-	uint64_t engine_yields_from_ns;
+	uint64_t engine_yields_from_ns, engine_has_company_until_ns;
 
 	atomic_bool trusting;
 	bool urged, invited;
@@ -369,16 +369,22 @@ static void engine_idles(unsigned empty_looks)
 	if (took > YIELD_TO_A_HOG_NS) {
 		adv_backoff_lost(bet, MOST_PAUSE_PER_TIME_LOST);
 		progress.engine_yields_from_ns = adv_now_ns() + took * bet->skips_left;
+		progress.engine_has_company_until_ns = 0;
 		crowd->doubts = 0;
 	} else if (took > ADV_YIELD_THAT_SWITCHED_NS) {
 		adv_backoff_won(bet);
+		progress.engine_has_company_until_ns = adv_now_ns() + CROWDED_SPIN_NS;
 	}
 }
 
-/* The spinning may be keeping the application off this core, so it must have earned its time. */
-static uint64_t engine_patience_ns(unsigned wake_ups_saved)
+/*
+ * The spinning may be keeping the application off this core, so it must have earned its time.
+ * Engines that share the core may all be asleep between batches, so quick yields do not show that
+ * they have gone. The first that stays awake shortens the round for the others.
+ */
+static uint64_t engine_patience_ns(unsigned wake_ups_saved, uint64_t now)
 {
-	return adv_is_crowded(&progress.engine_crowd)
+	return now < progress.engine_has_company_until_ns
 		       ? CROWDED_SPIN_NS
 		       : ADV_MIN((wake_ups_saved + 1) * WAKE_UP_NS, SPIN_NS);
 }
@@ -414,7 +420,7 @@ static bool engine_serve(bool invited)
 		uint64_t now = adv_now_ns();
 
 		idle_since = idle_since ? idle_since : now;
-		if (now - idle_since > engine_patience_ns(wake_ups_saved))
+		if (now - idle_since > engine_patience_ns(wake_ups_saved, now))
 			break;
 		more = now - start > LONGEST_TURN_NS ||
 		       adv_progress_polls() > progress.polls_seen + POLLS_AFTER_ARMING;
