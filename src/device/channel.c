@@ -243,6 +243,7 @@ int adv_get_cq_event(struct ibv_comp_channel *ibv, struct adv_cq **cq)
 	}
 	*cq = TAILQ_FIRST(&channel->with_events);
 	(*cq)->events_delivered++;
+	adv_progress_application_woke();
 	remove_events(*cq, 1);
 	if (channel->events && !channel->notifier.raised)
 		adv_notifier_raise(&channel->notifier);

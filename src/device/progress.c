@@ -189,6 +189,11 @@ void adv_progress_application_may_sleep(void)
 	}
 }
 
+void adv_progress_application_woke(void)
+{
+	progress.polls_when_armed = 0;
+}
+
 /* Lets other threads in between two looks. */
 static void pause_unlocked(void)
 {

@@ -29,6 +29,8 @@ ADV_NOINLINE void adv_progress_yield(void); /* Without the lock */
 
 /* The application has armed a CQ, and may go to sleep on its descriptor. */
 void adv_progress_application_may_sleep(void);
+/* It has taken an event, and will as a rule arm a CQ again before it sleeps. */
+void adv_progress_application_woke(void);
 
 /*
  * Drives the link in this thread, spinning and sleeping, until *@ready is non-zero. Drops the lock
