@@ -60,7 +60,7 @@ static void prepare_requests(void)
 						       .remote_address = remote.address,
 						       .remote_key = remote.key,
 						       .done = completed };
-	if (plan.operation == WRITE)
+	if (plan.operation == WRITE) /* The link is not known here. */
 		end.read_behind_writes = read_behind_writes;
 	for (unsigned i = 0; i < RECEIVES; i++) {
 		receives[i] =

@@ -29,6 +29,8 @@ static const struct {
 	{ "uc", &plan.uc },
 	{ "ud", &plan.ud },
 	{ "wr", &plan.wr },
+	{ "srq", &plan.srq },
+	{ "inline", &plan.is_inline },
 	{ "tcp", &plan.tcp },
 	{ "file", &plan.file },
 	{ "cold", &plan.cold },

@@ -1,5 +1,5 @@
 /*
- * The carrier for verbs, classic or ibv_wr. Every request is signalled, and none is inline.
+ * The carrier for verbs, classic or ibv_wr. Every request is signalled.
  *
  * RC QPs are connected by rdma_cm, which serves on every link. A UC or UD QP borrows its path from
  * one of those. A UC WRITE has an immediate, so that those which arrive can be counted.
@@ -17,6 +17,7 @@
 
 static _Thread_local struct ibv_pd *pd;
 static _Thread_local struct ibv_cq *cq;
+static _Thread_local struct ibv_srq *srq;
 static _Thread_local struct ibv_mr *mr;
 static _Thread_local struct ibv_ah *ah;
 static _Thread_local struct ibv_qp **qps;
@@ -40,17 +41,21 @@ static void post_receive(size_t qp)
 			       plan.largest + GRH_SIZE, mr->lkey };
 	struct ibv_recv_wr wr = { .wr_id = qp, .sg_list = &sge, .num_sge = 1 }, *bad;
 
-	REQUIRE(!(errno = ibv_post_recv(qps[qp], &wr, &bad)));
+	errno = srq ? ibv_post_srq_recv(srq, &wr, &bad) : ibv_post_recv(qps[qp], &wr, &bad);
+	REQUIRE(!errno);
 }
 
 static void open_device(struct ibv_context *context)
 {
 	struct ibv_comp_channel *channel = plan.events ? ibv_create_comp_channel(context) : NULL;
+	struct ibv_srq_init_attr shared = { .attr = { plan.qps * receives_per_qp(), 1 } };
 
 	REQUIRE(pd = ibv_alloc_pd(context));
 	REQUIRE(mr = ibv_reg_mr(pd, end.buffer, end.buffer_size, ACCESS));
-	REQUIRE(cq = ibv_create_cq(context, (int)(plan.qps * receives_per_qp()) + MOST_DEPTH, NULL,
-				   channel, 0));
+	REQUIRE(cq = ibv_create_cq(context, (int)shared.attr.max_wr + MOST_DEPTH, NULL, channel,
+				   0));
+	if (plan.srq)
+		REQUIRE(srq = ibv_create_srq(pd, &shared));
 }
 
 static struct ibv_qp_init_attr_ex qp_attributes(enum ibv_qp_type type)
@@ -61,7 +66,8 @@ static struct ibv_qp_init_attr_ex qp_attributes(enum ibv_qp_type type)
 	return (struct ibv_qp_init_attr_ex){
 		.send_cq = cq,
 		.recv_cq = cq,
-		.cap = { MOST_DEPTH, receives_per_qp(), 1, 1 },
+		.srq = srq,
+		.cap = { MOST_DEPTH, receives_per_qp(), 1, 1, plan.is_inline ? plan.largest : 0 },
 		.qp_type = type,
 		.comp_mask = IBV_QP_INIT_ATTR_PD | (plan.wr ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0),
 		.pd = pd,
@@ -123,6 +129,15 @@ static struct ibv_qp *connect_unreliable(struct ibv_qp *rc)
 	return qp;
 }
 
+static struct ibv_qp *take_next_qp(void)
+{
+	struct ibv_qp *qp = qps[next_qp];
+
+	if (++next_qp == plan.qps)
+		next_qp = 0;
+	return qp;
+}
+
 static void read_behind_writes(void)
 {
 	struct ibv_sge sge = { (uintptr_t)end.buffer, 1, mr->lkey };
@@ -133,7 +148,7 @@ static void read_behind_writes(void)
 				  .wr.rdma = { remote.address, remote.rkey } },
 			   *bad;
 
-	REQUIRE(!(errno = ibv_post_send(qps[0], &wr, &bad)));
+	REQUIRE(!(errno = ibv_post_send(take_next_qp(), &wr, &bad)));
 }
 
 void carrier_connect(void)
@@ -169,19 +184,17 @@ void carrier_connect(void)
 	remote.rkey = mr->rkey;
 	exchange(&remote, sizeof(remote));
 	remote.qpn = qpn;
-	if (plan.operation == WRITE && pd->context->device->transport_type == IBV_TRANSPORT_IWARP) {
-		REQUIRE(plan.qps == 1);
+	if (plan.operation == WRITE && pd->context->device->transport_type == IBV_TRANSPORT_IWARP)
 		end.read_behind_writes = read_behind_writes;
-	}
 }
 
 static int post_classic(struct ibv_qp *qp, struct ibv_sge *sge, uint64_t target)
 {
-	static _Thread_local struct ibv_send_wr wr = { .num_sge = 1,
-						       .send_flags = IBV_SEND_SIGNALED };
+	static _Thread_local struct ibv_send_wr wr = { .num_sge = 1 };
 	struct ibv_send_wr *bad;
 
 	wr.opcode = opcode;
+	wr.send_flags = IBV_SEND_SIGNALED | (plan.is_inline ? IBV_SEND_INLINE : 0);
 	wr.sg_list = sge;
 	if (plan.ud)
 		wr.wr.ud = (typeof(wr.wr.ud)){ ah, remote.qpn, QKEY };
@@ -206,7 +219,10 @@ static int post_extended(struct ibv_qp_ex *qp, const struct ibv_sge *sge, uint64
 		ibv_wr_atomic_fetch_add(qp, remote.rkey, target, 1);
 	if (plan.ud)
 		ibv_wr_set_ud_addr(qp, ah, remote.qpn, QKEY);
-	ibv_wr_set_sge(qp, sge->lkey, sge->addr, sge->length);
+	if (plan.is_inline)
+		ibv_wr_set_inline_data(qp, (void *)sge->addr, sge->length);
+	else
+		ibv_wr_set_sge(qp, sge->lkey, sge->addr, sge->length);
 	return ibv_wr_complete(qp);
 }
 
@@ -214,14 +230,12 @@ void carrier_post(uint64_t nth, size_t size)
 {
 	struct ibv_sge sge = { (uintptr_t)source_of(nth), size, mr->lkey };
 	uint64_t target = remote.address + offset_of(nth);
-	struct ibv_qp *qp = qps[next_qp];
+	struct ibv_qp *qp = take_next_qp();
 	int error = plan.wr ? post_extended((struct ibv_qp_ex *)qp, &sge, target)
 			    : post_classic(qp, &sge, target);
 
 	if (error)
 		errx(EXIT_FAILURE, "posting %zu bytes: errno %d", size, error);
-	if (++next_qp == plan.qps)
-		next_qp = 0;
 }
 
 static bool poll_cq(void)

@@ -198,12 +198,14 @@ static uint64_t await_arrivals(uint64_t awaited)
 	return last;
 }
 
-/* The READ is not one of the messages. */
+/* The READs are not among the messages. */
 static void await_placement(void)
 {
-	end.completed--;
-	end.read_behind_writes();
-	await_completions();
+	for (size_t i = 0; i < plan.qps; i++) {
+		end.completed--;
+		end.read_behind_writes();
+		await_completions();
+	}
 }
 
 static void run_for(uint64_t duration_ns)

@@ -29,7 +29,7 @@ enum operation {
 /* The words of the command line. bench/README.md explains them. */
 struct plan {
 	enum operation operation;
-	bool echo, uc, ud, wr, tcp, file, cold, events, polled, threads;
+	bool echo, uc, ud, wr, srq, is_inline, tcp, file, cold, events, polled, threads;
 	size_t depth, qps, pairs, largest, milliseconds;
 	const char *host, *net;
 };
@@ -41,7 +41,8 @@ struct end {
 	size_t buffer_size;
 	uint64_t completed, received; /* The carrier counts them. */
 	bool only_sleeps;	      /* Set by a carrier that cannot poll */
-	/* Set by a carrier whose WRITEs may complete before they are placed, as iWARP's do */
+	/* Posts one on the next QP. Set if WRITEs may complete before they are placed, as on iWARP
+	 */
 	void (*read_behind_writes)(void);
 };
 
