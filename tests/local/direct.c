@@ -79,7 +79,7 @@ TEST(long_run_of_lone_requests_needs_no_help_from_its_target)
 	expect_pattern(rig.buffer.bytes, 8, LONG_RUN);
 }
 
-TEST(stream_that_waits_for_a_stopped_target_holds_back_no_other_qp)
+TEST(other_qps_soon_cease_to_follow_a_stream_to_a_stopped_target)
 {
 	bool direct = has_direct_path();
 	struct rig rig = warm_rig(8, OPTIONS()), busy = warm_rig(8, OPTIONS(.send_wrs = STREAM));
