@@ -205,7 +205,7 @@ static int post_classic(struct ibv_qp *qp, struct ibv_sge *sge, uint64_t target)
 	return ibv_post_send(qp, &wr, &bad);
 }
 
-static int post_extended(struct ibv_qp_ex *qp, const struct ibv_sge *sge, uint64_t target)
+static int post_extended(struct ibv_qp_ex *qp, void *source, size_t size, uint64_t target)
 {
 	ibv_wr_start(qp);
 	qp->wr_flags = IBV_SEND_SIGNALED;
@@ -220,18 +220,19 @@ static int post_extended(struct ibv_qp_ex *qp, const struct ibv_sge *sge, uint64
 	if (plan.ud)
 		ibv_wr_set_ud_addr(qp, ah, remote.qpn, QKEY);
 	if (plan.is_inline)
-		ibv_wr_set_inline_data(qp, (void *)sge->addr, sge->length);
+		ibv_wr_set_inline_data(qp, source, size);
 	else
-		ibv_wr_set_sge(qp, sge->lkey, sge->addr, sge->length);
+		ibv_wr_set_sge(qp, mr->lkey, (uintptr_t)source, size);
 	return ibv_wr_complete(qp);
 }
 
 void carrier_post(uint64_t nth, size_t size)
 {
-	struct ibv_sge sge = { (uintptr_t)source_of(nth), size, mr->lkey };
+	char *source = source_of(nth);
+	struct ibv_sge sge = { (uintptr_t)source, size, mr->lkey };
 	uint64_t target = remote.address + offset_of(nth);
 	struct ibv_qp *qp = take_next_qp();
-	int error = plan.wr ? post_extended((struct ibv_qp_ex *)qp, &sge, target)
+	int error = plan.wr ? post_extended((struct ibv_qp_ex *)qp, source, size, target)
 			    : post_classic(qp, &sge, target);
 
 	if (error)
