@@ -8,7 +8,7 @@
 /* Direct operations that follow each other this closely are a stream, which is worth a wake-up. */
 #define STREAM_GAP_NS (2 * ADV_MICROSECOND)
 #define STREAM_LENGTH 4
-#define WAKE_UP_NS (200 * ADV_MICROSECOND)
+#define LONGEST_WAKE_UP_NS (200 * ADV_MICROSECOND)
 #define STREAMS_BELOW ADV_MIB /* A larger copy can afford a wake-up of its own. */
 #define RUN_PER_INVITATION_NS (250 * ADV_MICROSECOND)
 #define TRIAL_SIZE ADV_MIB
@@ -57,10 +57,12 @@ static bool is_stream(struct adv_outbound *out, const struct adv_qp *qp)
 	uint64_t now = adv_now_ns();
 	bool goes_on = out->filled != out->retired && now < out->stream_until_ns;
 
-	if (goes_on ? out->retired == out->stream_retired : !stream_begins(out, qp, now))
-		return goes_on;
-	out->stream_retired = out->retired;
-	out->stream_until_ns = now + WAKE_UP_NS;
+	if (!goes_on && !stream_begins(out, qp, now))
+		return false;
+	if (!goes_on || out->retired != out->stream_retired) {
+		out->stream_retired = out->retired;
+		out->stream_until_ns = now + LONGEST_WAKE_UP_NS;
+	}
 	return true;
 }
 
